@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+
+.PHONY: demo setup test test-all lint lock demo-bundle
+
+demo: .venv/plain
+	rm -rf runs/demo
+	$(BIN)/edgemapo demo --out runs/demo
+
+setup: .venv/full
+
+test: .venv/full
+	$(BIN)/pytest -m "not slow"
+
+test-all: .venv/full
+	$(BIN)/pytest $(TESTS)
+
+lint: .venv/full
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+
+lock: .venv/full
+	$(BIN)/python -m pip list --format=freeze --exclude edgemapo --exclude pip > requirements.lock
+
+demo-bundle: .venv/full
+	$(BIN)/edgemapo export motion --out cli/demo_data/motion.bundle
+
+.venv/plain: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/full: .venv/plain
+	$(INSTALL) --editable '.[export,dev]'
+	touch $@

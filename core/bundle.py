@@ -1,0 +1,162 @@
+"""The bundle: one zip file with a manifest, the initial weights and the graphs. It is never unpacked."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Literal
+
+import numpy as np
+
+from .errors import UserError
+from .files import PathLike, file_sha256, replacing
+from .layout import Layout
+from .replay import read_weights
+from .schema import parse
+from .seeds import Floats
+
+FORMAT = 1
+MAX_WEIGHTS = 1 << 29
+MAX_MANIFEST_BYTES = 16 << 20
+MAX_GRAPH_BYTES = 256 << 20
+INFERENCE = "inference"  # the graph that belongs to no layout
+_MANIFEST, _WEIGHTS = "manifest.json", "weights.f32"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    role: Literal["trained", "statistics", "frozen"] = "trained"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What one row of data looks like."""
+
+    shape: tuple[int, ...]
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`tensors` lie end to end in the weights. `rates` gives each layout's default step size."""
+
+    name: str
+    rows: Rows
+    batch_rows: int
+    tensors: tuple[Tensor, ...]
+    layouts: dict[str, Layout]
+    rates: dict[str, float]
+    sha256: dict[str, str] = field(default_factory=dict)
+    format: int = FORMAT
+
+    def __post_init__(self) -> None:
+        if any(length < 1 for shape in (self.rows.shape, *(t.shape for t in self.tensors)) for length in shape):
+            raise ValueError("a shape is empty")
+        if not 0 < self.weight_count <= MAX_WEIGHTS:
+            raise ValueError(f"a model must have 1 to {MAX_WEIGHTS:,} weights")
+        for name, layout in self.layouts.items():
+            if sum(block.size for block in layout.blocks) != self.weight_count or name not in self.rates:
+                raise ValueError(f"layout {name} does not fit the model")
+
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(tensor.size for tensor in self.tensors)
+
+    @property
+    def parameters(self) -> int:
+        return sum(tensor.size for tensor in self.tensors if tensor.role != "statistics")
+
+    def views(self, weights: Floats) -> list[Floats]:
+        """Each tensor as a view of `weights` (d,)."""
+        pieces = np.split(weights, np.cumsum([tensor.size for tensor in self.tensors])[:-1])
+        return [piece.reshape(tensor.shape) for piece, tensor in zip(pieces, self.tensors, strict=True)]
+
+
+def graph_member(engine: str, graph: str) -> str:
+    return f"{engine}/{graph}"
+
+
+class Bundle:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        if not self.path.is_file():
+            raise UserError(f"There is no bundle at {path}. Make one with `edgemapo export`.")
+        with self._member(_MANIFEST, MAX_MANIFEST_BYTES) as file:
+            plain = json.load(file)
+            if isinstance(plain, dict) and plain.get("format") != FORMAT:
+                raise UserError(
+                    f"{path} has bundle format {plain.get('format')}, and this edgemapo reads {FORMAT}. "
+                    "Upgrade edgemapo."
+                )
+            self.manifest = parse(Manifest, plain)
+
+    @cached_property
+    def sha256(self) -> bytes:
+        return file_sha256(self.path)
+
+    def layout(self, name: str) -> Layout:
+        if name not in self.manifest.layouts:
+            raise UserError(f"{self.path} has no layout {name!r}. Use one of: {', '.join(self.manifest.layouts)}.")
+        return self.manifest.layouts[name]
+
+    def graph(self, engine: str, name: str) -> bytes:
+        member = graph_member(engine, name)
+        with self._member(member, MAX_GRAPH_BYTES) as file:
+            graph = file.read()
+            self._check(member, graph)
+        return graph
+
+    def initial_weights(self, into: Floats | None = None) -> Floats:
+        weights = np.empty(self.manifest.weight_count, np.float32) if into is None else into
+        with self._member(_WEIGHTS, weights.nbytes) as file:
+            read_weights(file, weights)
+            self._check(_WEIGHTS, weights.data)
+        return weights
+
+    def _check(self, member: str, content: bytes | memoryview) -> None:
+        if hashlib.sha256(content).hexdigest() != self.manifest.sha256.get(member):
+            raise ValueError(f"the checksum of {member} is wrong")
+
+    @contextmanager
+    def _member(self, name: str, largest_bytes: int) -> Iterator[IO[bytes]]:
+        try:
+            with zipfile.ZipFile(self.path) as archive, archive.open(name) as file:
+                if archive.getinfo(name).file_size > largest_bytes:
+                    raise ValueError(f"{name} is over the limit of {largest_bytes:,} bytes")
+                yield file
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            KeyError,
+            ValueError,
+            EOFError,
+            RuntimeError,
+            OSError,
+        ) as error:
+            raise UserError(
+                f"{self.path} is not a whole edgemapo bundle ({error}). Copy it again, or export it again."
+            ) from None
+
+
+def write_bundle(path: Path, manifest: Manifest, weights: Floats, graphs: Mapping[str, bytes]) -> None:
+    """`graphs` is keyed by `graph_member`. The same content gives the same file."""
+    members = {**graphs, _WEIGHTS: weights.view(np.uint8).data}
+    sums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
+    text = json.dumps(dataclasses.asdict(dataclasses.replace(manifest, sha256=sums)))
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, content in {_MANIFEST: text.encode(), **members}.items():
+            compression = zipfile.ZIP_STORED if name == _WEIGHTS else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), content, compression)

@@ -1,0 +1,101 @@
+"""How the flat vector of weights is cut into blocks, and each block into k segments of s weights."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from . import seeds
+from .seeds import Floats
+
+
+@dataclass(frozen=True)
+class Block:
+    """`size` consecutive weights that move by the outer product of B (k,) and A (s,), cut to `size`.
+
+    `scale` multiplies the step size. Where `grid` is not 0, weights and coded values of B are
+    multiples of it, which makes their sums exact.
+    """
+
+    size: int
+    s: int = 1
+    a: Literal["sign", "gaussian", "one"] = "one"
+    role: Literal["trained", "statistics", "frozen"] = "trained"
+    scale: float = 1.0
+    grid: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.s <= self.size:
+            raise ValueError(f"a block of {self.size} weights cannot have segments of {self.s}")
+
+    @property
+    def k(self) -> int:
+        return 0 if self.role == "frozen" else -(-self.size // self.s)
+
+
+class Part(NamedTuple):
+    """A block, with its place in the weights, in A and in B."""
+
+    block: Block
+    weights: slice
+    a: slice
+    b: slice
+
+
+@dataclass(frozen=True)
+class Layout:
+    blocks: tuple[Block, ...]
+
+    def __post_init__(self) -> None:
+        if not any(block.role == "trained" for block in self.blocks):
+            raise ValueError("a layout needs a block to train")
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """The blocks that can move."""
+        parts, w, a, b = [], 0, 0, 0
+        for block in self.blocks:
+            if block.k:
+                parts.append(Part(block, slice(w, w + block.size), slice(a, a + block.s), slice(b, b + block.k)))
+                a, b = a + block.s, b + block.k
+            w += block.size
+        return tuple(parts)
+
+    @property
+    def k(self) -> int:
+        return self.parts[-1].b.stop
+
+    @property
+    def a_size(self) -> int:
+        return self.parts[-1].a.stop
+
+    def expand(self, seed: int, draw: int) -> Floats:
+        """A, (a_size,): every block's vector end to end, from one byte of the stream per number."""
+        stream = np.frombuffer(seeds.stream(self.a_size, "A", seed, draw), np.uint8)
+        a = 1 - 2 * (stream & 1).astype(np.float32)
+        for part in self.parts:
+            if part.block.a == "gaussian":
+                a[part.a] = seeds.gaussian_table()[stream[part.a]]
+            elif part.block.a == "one":
+                a[part.a] = 1
+        return a
+
+    def per_segment(self, trained: float, statistics: float, *, scaled: bool = False) -> Floats:
+        """(k,) a factor for each number of B by its role; if `scaled`, trained ones times their scale."""
+        factors = [
+            trained * (block.scale if scaled else 1) if block.role == "trained" else statistics
+            for block, *_ in self.parts
+        ]
+        return np.repeat(np.array(factors, np.float32), [part.block.k for part in self.parts])
+
+    def dot(self, b: Floats, other: Floats) -> float:
+        """The inner product of two Bs (k,) as changes to the trained weights: a block counts |A|^2 = s times."""
+        return sum(
+            part.block.s * float(np.einsum("i,i", b[part.b], other[part.b], dtype=np.float64))
+            for part in self.parts
+            if part.block.role == "trained"
+        )
+
+    def norm(self, b: Floats) -> float:
+        return self.dot(b, b) ** 0.5

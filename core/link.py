@@ -1,0 +1,206 @@
+"""The MQTT connection. It reconnects by itself, counts its bytes, and hands what arrives to the caller's thread.
+
+Everything goes at QoS 0 on a clean session: a broker's acknowledgement says nothing about the receiver, so the
+protocol has receipts and retries of its own, and needs the broker to remember nothing.
+"""
+
+import logging
+import queue
+import random
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
+from paho.mqtt.enums import CallbackAPIVersion
+
+from .address import Address
+from .errors import UserError
+
+log = logging.getLogger(__name__)
+
+KEEPALIVE_S = 30
+_HANDSHAKE_S = 15
+_LONGEST_PAUSE_S = 10.0
+_INBOX_MESSAGES = 20_000
+
+
+@dataclass(frozen=True)
+class Connection:
+    """The link is up and subscribed, for the first time or again."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    topic: str
+    payload: bytes
+
+
+@dataclass
+class Traffic:
+    """MQTT bytes on the socket, inside TLS."""
+
+    up: int = 0
+    down: int = 0
+
+
+class _CountingClient(Client):
+    traffic: Traffic
+
+    def _sock_send(self, buf: bytes | bytearray) -> int:
+        sent = super()._sock_send(buf)
+        self.traffic.up += sent
+        return sent
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        received = super()._sock_recv(bufsize)
+        self.traffic.down += len(received)
+        return received
+
+
+def tls_context(address: Address) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cadata=address.authority)
+    except (ssl.SSLError, TypeError):
+        raise UserError("The certificate authority's file holds no certificate. Give it in PEM form.") from None
+    return context
+
+
+class Link:
+    """Use as a context manager. Entering waits `patience_s` for a connection; None never gives up or waits."""
+
+    def __init__(
+        self,
+        address: Address,
+        name: str,
+        topics: Sequence[str],
+        *,
+        will: Delivery | None = None,
+        patience_s: float | None = 5.0,
+    ) -> None:
+        self.address, self._name, self._topics, self._will = address, name, topics, will
+        self._patience_s = patience_s
+        self._context = tls_context(address) if address.tls else None
+        self.traffic = Traffic()
+        self.failure = "no answer"
+        self._inbox: queue.Queue[Connection | Delivery] = queue.Queue(_INBOX_MESSAGES)
+        self._client: Client | None = None
+        self._last_sent: MQTTMessageInfo | None = None
+        self._reached, self._closing, self._dropped = threading.Event(), threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_connected, name="link", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        if self._patience_s is not None and not self._reached.wait(self._patience_s):
+            self._closing.set()
+            raise UserError(
+                f"Cannot connect to the broker at {self.address}: {self.failure}. "
+                "Check that it is running, and its address and credential."
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._will:
+            self.publish(self._will.topic, self._will.payload)
+        if self._last_sent:
+            with suppress(RuntimeError, ValueError):  # the connection is already gone
+                self._last_sent.wait_for_publish(2)
+        self._closing.set()
+        self._dropped.set()
+        self._thread.join(2)
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        """Send, or drop if the link is down."""
+        if client := self._client:
+            self._last_sent = client.publish(topic, payload)
+
+    def receive(self, timeout_s: float) -> Connection | Delivery | None:
+        try:
+            return self._inbox.get(timeout=timeout_s)
+        except queue.Empty:
+            return None
+
+    def _keep_connected(self) -> None:
+        pause_s, told = 0.1, ""
+        while not self._closing.is_set():
+            started, failures = time.monotonic(), []
+            for host in self.address.hosts:
+                try:
+                    self._hold_connection(host)
+                    failures = ["the connection was lost"]
+                    break
+                except (OSError, UnicodeError) as error:
+                    cause = getattr(error, "strerror", None) or str(error)
+                    failures.append(f"{host}: {cause}" if len(self.address.hosts) > 1 else cause)
+            self.failure = "; ".join(failures)
+            steady = time.monotonic() - started > _LONGEST_PAUSE_S
+            if self._closing.is_set():
+                return
+            if (self._reached.is_set() or self._patience_s is None) and (steady or self.failure != told):
+                told = self.failure
+                log.warning("No connection to the broker at %s: %s. Retrying.", self.address, told)
+            pause_s = 0.1 if steady else min(1.5 * pause_s, _LONGEST_PAUSE_S)
+            self._closing.wait(pause_s * random.uniform(0.5, 1))  # so that a fleet does not return all at once
+
+    def _hold_connection(self, host: str) -> None:
+        """Return when a working connection ends; OSError if none came about."""
+        client = _CountingClient(
+            CallbackAPIVersion.VERSION2, f"{self.address.prefix}-{self._name}", reconnect_on_failure=False
+        )
+        client.traffic = self.traffic
+        settled, dropped = threading.Event(), threading.Event()
+        self._dropped, refusal = dropped, ["the broker closed the connection"]
+
+        def on_connect(_client: Client, _data: Any, _flags: Any, code: Any, _properties: Any) -> None:
+            if code.is_failure:
+                refusal[0] = f"the broker refused the credential ({code})"
+            else:
+                client.subscribe([(topic, 0) for topic in self._topics])
+
+        def on_subscribe(_client: Client, _data: Any, _id: int, codes: Any, _properties: Any) -> None:
+            if any(code.is_failure for code in codes):
+                refusal[0] = f"the broker does not let us read {', '.join(self._topics)}"
+            else:
+                refusal.clear()
+                self._client = client
+                self._inbox.put(Connection())
+                self._reached.set()
+            settled.set()
+
+        def on_message(_client: Client, _data: Any, message: MQTTMessage) -> None:
+            with suppress(queue.Full):
+                self._inbox.put_nowait(Delivery(message.topic, bytes(message.payload)))
+
+        def on_disconnect(*_: object) -> None:
+            settled.set()
+            dropped.set()
+
+        def on_socket_open(_client: Client, _data: Any, opened: Any) -> None:
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Nagle adds 40 ms to a round trip
+
+        client.on_connect, client.on_subscribe, client.on_message = on_connect, on_subscribe, on_message
+        client.on_disconnect, client.on_socket_open = on_disconnect, on_socket_open
+        if self._context:
+            client.tls_set_context(self._context)
+        if self.address.username:
+            client.username_pw_set(self.address.username, self.address.password)
+        if self._will:
+            client.will_set(self._will.topic, self._will.payload)
+        client.connect(host, self.address.port, KEEPALIVE_S)
+        client.loop_start()
+        try:
+            if not settled.wait(_HANDSHAKE_S):
+                raise TimeoutError("what answers there does not speak MQTT")
+            if refusal:
+                raise ConnectionError(refusal[0])
+            if not self._closing.is_set():
+                dropped.wait()
+        finally:
+            self._client = None
+            client.disconnect()
+            client.loop_stop()

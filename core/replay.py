@@ -1,0 +1,75 @@
+"""Applying log entries to the weights, with the same bits on every platform.
+
+The rule: for each entry in turn, w[j*s + i] = float32(w[j*s + i] + float32(B[j] * A[i])).
+"""
+
+import hashlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, cast
+
+import numpy as np
+
+from . import codec
+from .layout import Block, Layout
+from .seeds import Floats
+
+_PIECE = 1 << 16  # weights changed at a time, which bounds scratch memory
+_BATCH = 1 << 19  # numbers of B decoded at a time
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One round's update: which A it used, and the mixed B as coded."""
+
+    draw: int
+    b: bytes
+
+
+def digest(weights: Floats) -> bytes:
+    """Eight bytes of the SHA-256 of the weights as little-endian float32."""
+    return hashlib.sha256(weights.data).digest()[:8]
+
+
+def read_weights(file: IO[bytes], weights: Floats) -> None:
+    """Fill `weights` from `file` with no second copy. EOFError unless the sizes match."""
+    raw, reader = weights.view(np.uint8), cast(io.BufferedIOBase, file)
+    filled = sum(reader.readinto(raw[at : at + 4 * _PIECE].data) for at in range(0, len(raw), 4 * _PIECE))
+    if filled != len(raw) or file.read(1):
+        raise EOFError(f"the weights are not {len(raw)} bytes long")
+
+
+def replay(weights: Floats, layout: Layout, seed: int, entries: Sequence[Entry]) -> None:
+    """Add each entry's B x A to `weights` (d,), in place."""
+    at_once = max(1, _BATCH // (layout.k + layout.a_size))
+    for first in range(0, len(entries), at_once):
+        batch = entries[first : first + at_once]
+        b = np.stack([codec.decode(entry.b, layout) for entry in batch])
+        a = np.stack([layout.expand(seed, entry.draw) for entry in batch])
+        for part in layout.parts:
+            _add_products(weights[part.weights], part.block, b[:, part.b], a[:, part.a])
+
+
+def _add_products(weights: Floats, block: Block, b: Floats, a: Floats) -> None:
+    """weights (size,) += the sum over n entries of b (n, k) x a (n, s)."""
+    headroom = _headroom(block, b)
+    segments = max(1, _PIECE // block.s)
+    for first in range(0, block.k, segments):
+        piece = weights[first * block.s : (first + segments) * block.s]
+        rows = b[:, first : first + segments]
+        if headroom > 0 and max(piece.max(), -piece.min()) < headroom:
+            piece += (rows.T @ a).ravel()[: len(piece)]
+        else:
+            for row, vector in zip(rows, a, strict=True):
+                piece += np.einsum("i,j", row, vector).ravel()[: len(piece)]
+
+
+def _headroom(block: Block, b: Floats) -> float:
+    """Weights smaller than this take all of b (n, k) with no rounding, so in any order: as one matmul."""
+    if len(b) < 2 or not block.grid or block.a == "gaussian":
+        return 0.0
+    multiples = b / np.float32(block.grid)
+    if (multiples != np.rint(multiples)).any():
+        return 0.0
+    return block.grid * 2**24 - float(np.abs(b).max(axis=1).sum(dtype=np.float64))

@@ -1,0 +1,31 @@
+import json
+import zipfile
+
+import pytest
+from edgemapo.core.bundle import Bundle
+from edgemapo.core.errors import UserError
+
+
+def rewritten(bundle, path, member, change):
+    with zipfile.ZipFile(bundle.path) as source, zipfile.ZipFile(path, "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, change(source.read(name)) if name == member else source.read(name))
+    return path
+
+
+def test_changed_weights_fail_their_checksum(bundle, tmp_path):
+    path = rewritten(bundle, tmp_path / "b", "weights.f32", lambda content: content[::-1])
+    with pytest.raises(UserError, match=r"checksum of weights\.f32"):
+        Bundle(path).initial_weights()
+
+
+def test_a_newer_format_asks_for_an_upgrade(bundle, tmp_path):
+    path = rewritten(bundle, tmp_path / "b", "manifest.json", lambda text: json.dumps(json.loads(text) | {"format": 9}))
+    with pytest.raises(UserError, match="Upgrade"):
+        Bundle(path)
+
+
+def test_a_cut_file_is_named(bundle, tmp_path):
+    (tmp_path / "b").write_bytes(bundle.path.read_bytes()[:500])
+    with pytest.raises(UserError, match="not a whole edgemapo bundle"):
+        Bundle(tmp_path / "b")

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from edgemapo.core import codec
+from edgemapo.core.errors import PeerError
+from edgemapo.core.layout import Block, Layout
+from hypothesis import given
+from hypothesis import strategies as st
+
+GRID = 2.0**-20
+LAYOUT = Layout((Block(70, 7, "sign", grid=GRID), Block(33, 1), Block(4, role="statistics"), Block(9, role="frozen")))
+
+
+@given(st.sampled_from(codec.BITS), st.integers(0, 2**32), st.floats(1e-9, 1e6))
+def test_a_value_moves_by_less_than_one_level(bits, seed, scale):
+    b = (np.random.default_rng(seed).normal(size=LAYOUT.k) * scale).astype(np.float32)
+    data = codec.encode(b, LAYOUT, bits, seed)
+    back = codec.decode(data, LAYOUT)
+    assert len(data) == codec.encoded_bytes(LAYOUT, bits)
+    assert (back[-4:] == b[-4:]).all()  # statistics are never coded
+    for part in LAYOUT.parts[:2]:
+        level = 0 if bits == 32 else 1.01 * np.abs(b[part.b]).max() / (2 ** (bits - 1) - 1) + part.block.grid
+        assert np.abs(back - b)[part.b].max() <= level
+    assert bits == 32 or (back[:10] % GRID == 0).all()
+
+
+def test_rounding_has_no_bias():
+    b = np.random.default_rng(0).normal(size=LAYOUT.k).astype(np.float32)
+    mean = np.mean([codec.decode(codec.encode(b, LAYOUT, 2, key), LAYOUT) for key in range(3000)], axis=0)
+    assert np.abs(mean - b).max() < 0.08
+
+
+def test_bytes_worked_by_hand():
+    layout = Layout((Block(3),))
+    assert codec.encode(np.float32([7, -7, 2]), layout, 4) == bytes([4, 0x80, 0x3F, 0xE0, 0x90])
+    assert not codec.decode(codec.encode(np.zeros(3, np.float32), layout, 4), layout).any()
+
+
+@pytest.mark.parametrize("bits", [4, 32])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_divergence_survives_coding_and_is_refused(bits, value):
+    b = np.ones(LAYOUT.k, np.float32)
+    b[3] = value
+    with pytest.raises(PeerError, match="NaN or infinity"):
+        codec.decode(codec.encode(b, LAYOUT, bits), LAYOUT)
