@@ -1,0 +1,227 @@
+"""The device's side of the protocol. It has no socket and no clock: a driver feeds it payloads and the time.
+
+The rules:
+- It reports its status when it connects, when it is polled, when it has said nothing for a while, and when it
+  needs something. It asks for nothing else but chunks.
+- An announcement of another run makes it fetch that run's bundle, unless it has it.
+- An invitation older than the last is dropped, and a repeated one gets the same answer again.
+- It works only on weights whose digest is the invitation's. Otherwise it asks for a snapshot.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import BinaryIO, Protocol
+
+from ..core import codec
+from ..core.errors import PeerError
+from ..core.messages import (
+    EVALUATE,
+    FINISH,
+    MAX_PAYLOAD_BYTES,
+    TRAIN,
+    Announcement,
+    Answer,
+    Chunk,
+    Invitation,
+    Message,
+    Poll,
+    Proof,
+    Score,
+    Stamp,
+    Status,
+    Update,
+    Usage,
+    bundle_name,
+    snapshot_name,
+)
+from ..core.replay import Entry
+from ..core.transfer import Channel, Download
+from .data import Dataset
+from .trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_S = 60.0
+_UNANSWERED_S = 5.0
+
+
+class Model(Protocol):
+    """The global model as a device holds it."""
+
+    round: int
+
+    def digest(self) -> bytes: ...
+    def apply(self, entries: Sequence[Entry]) -> None: ...
+    def restore(self, round: int) -> None: ...
+    def invalidate(self) -> None: ...
+
+
+class Workspace(Protocol):
+    """What a device has to work with: a real card and meter, or the simulator's."""
+
+    def join(self, run: Announcement) -> tuple[Model, Trainer, Dataset] | None:
+        """None if the bundle must be fetched first."""
+
+    def begin_download(self, name: str) -> BinaryIO: ...
+    def end_download(self, name: str) -> None: ...
+    def usage(self) -> Usage: ...
+
+
+class Device:
+    def __init__(self, name: str, boot: int, workspace: Workspace, publish: Callable[[bytes], None]) -> None:
+        """`boot` tells this process from others of the same name, before and after."""
+        self.name, self._boot, self._workspace = name, boot, workspace
+        self._channel = Channel(publish)
+        self._run: Announcement | None = None
+        self._joined: tuple[Model, Trainer, Dataset] | None = None
+        self._download: Download | None = None
+        self._invitation: Invitation | None = None
+        self._answer: Answer | None = None
+        self._heard = False
+        self._quiet_since: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return isinstance(self._answer, Proof)
+
+    def connected(self, now: float) -> None:
+        self._heard = False
+        self._report()
+        if self._download:
+            self._download.restart(now)
+
+    def tick(self, now: float) -> None:
+        self._channel.tick(now)
+        if self._download:
+            self._download.tick(now)
+        if self._quiet_since is None:
+            self._quiet_since = now
+        elif now - self._quiet_since >= (HEARTBEAT_S if self._heard else _UNANSWERED_S):
+            self._report()
+
+    def receive(self, payload: bytes, now: float) -> None:
+        try:
+            message = self._channel.receive(payload, now)
+            self._heard = True
+            match message:
+                case Announcement():
+                    self._on_announcement(message, now)
+                case Invitation():
+                    self._on_invitation(message, now)
+                case Poll(stamp):
+                    self._report(stamp)
+                case Chunk():
+                    self._on_chunk(message, now)
+        except PeerError as error:
+            log.warning("Refused a message from the aggregator: %s.", error)
+
+    def _send(self, message: Message) -> None:
+        self._quiet_since = None
+        self._channel.send(message)
+
+    def _report(self, poll: Stamp | None = None) -> None:
+        state = "fetching" if self._download or self._channel.receiving or not self._joined else "ready"
+        round = self._joined[0].round if self._joined else -1
+        self._send(Status(self._boot, self._run.run if self._run else 0, state, round, poll))
+
+    def _on_announcement(self, run: Announcement, now: float) -> None:
+        if run != self._run:
+            self._drop_download()
+            self._run, self._joined, self._invitation, self._answer = run, None, None, None
+        if self._download:
+            self._download.restart(now)
+        elif not self._joined:
+            self._join(run, now)
+        self._report()
+
+    def _join(self, run: Announcement, now: float) -> None:
+        self._joined = self._workspace.join(run)
+        if self._joined:
+            self._channel.largest_bytes = 4 * self._joined[1].layout.k + 4 * MAX_PAYLOAD_BYTES
+            log.info("Joined the run of %s.", self._joined[1].bundle.manifest.name)
+        else:
+            self._fetch(bundle_name(run.bundle_sha256), run.bundle_bytes, now)
+
+    def _fetch(self, name: str, size: int, now: float) -> None:
+        if self._download and self._download.name == name:
+            return
+        self._drop_download()
+        self._download = Download(name, size, self._workspace.begin_download(name), self._send, now)
+        self._settle_download(now)
+
+    def _drop_download(self) -> None:
+        if self._download:
+            self._download.sink.close()
+            self._download = None
+
+    def _on_chunk(self, chunk: Chunk, now: float) -> None:
+        if self._download:
+            self._download.receive(chunk, now)
+            self._settle_download(now)
+
+    def _settle_download(self, now: float) -> None:
+        download = self._download
+        assert download and self._run
+        if not (download.complete or download.gone):
+            return
+        self._drop_download()
+        if download.complete:
+            self._workspace.end_download(download.name)
+            if self._joined and self._invitation:
+                self._joined[0].restore(self._invitation.base)
+                return self._catch_up(self._invitation)
+            self._join(self._run, now)
+        self._report()
+
+    def _on_invitation(self, invitation: Invitation, now: float) -> None:
+        stamp = invitation.stamp
+        if not self._run or stamp.run != self._run.run or not self._joined:
+            return self._report()
+        if self._invitation and stamp < self._invitation.stamp:
+            return
+        if self._answer and self._answer.stamp == stamp:
+            return self._send(self._answer)
+        if invitation.receipt:
+            log.warning("The aggregator refused our last answer: %r.", invitation.receipt)
+        self._invitation, self._answer = invitation, None
+        self._channel.withdraw()
+        model, trainer, _ = self._joined
+        if invitation.snapshot and not invitation.base <= model.round <= stamp.round:
+            size = 4 * trainer.bundle.manifest.weight_count
+            return self._fetch(snapshot_name(stamp.run, invitation.base), size, now)
+        self._drop_download()
+        self._catch_up(invitation)
+
+    def _catch_up(self, invitation: Invitation) -> None:
+        assert self._joined
+        model, target = self._joined[0], invitation.stamp.round
+        if not invitation.base <= model.round <= target:
+            return self._report()
+        if lacking := invitation.entries[model.round - invitation.base :]:
+            model.apply(lacking)
+        if model.round < target:
+            if lacking:  # otherwise this page came twice, and the next has been asked for
+                self._report()
+        elif model.digest() != invitation.digest:
+            log.warning("Our weights differ from the aggregator's at round %d. Fetching a snapshot.", target)
+            model.invalidate()
+            self._report()
+        else:
+            self._answer = self._work(invitation)
+            self._send(self._answer)
+
+    def _work(self, invitation: Invitation) -> Answer:
+        assert self._joined and self._run
+        (model, trainer, data), stamp, training = self._joined, invitation.stamp, invitation.training
+        if stamp.phase == EVALUATE:
+            scored = trainer.score(data)
+            return Score(stamp, self._workspace.usage(), *scored)
+        if stamp.phase == FINISH:
+            log.info("The run ended at round %d with digest %s.", stamp.round, model.digest().hex())
+            return Proof(stamp, self._workspace.usage(), model.digest())
+        if stamp.phase != TRAIN or not training or training.steps < 1 or training.bits not in codec.BITS:
+            raise PeerError("malformed", "the invitation asks for nothing that we know")
+        key = (self._run.seed, stamp.round, self.name)
+        b, loss = trainer.train(data, training, *key)
+        vectors = {"b": codec.encode(b, trainer.layout, training.bits, *key)}
+        return Update(stamp, self._workspace.usage(), len(data.train), loss, vectors)

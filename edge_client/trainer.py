@@ -1,0 +1,105 @@
+"""Local training and scoring. Only B changes: the graph adds B x A on the fly, so the weights are only read."""
+
+import random
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.bundle import INFERENCE, Bundle
+from ..core.messages import Tally, Training
+from ..core.seeds import Floats
+from .data import Array, Dataset
+from .engine import Graph, load_graph
+
+
+class Trained(NamedTuple):
+    b: Floats
+    loss: float
+
+
+class Scored(NamedTuple):
+    rows: int
+    loss: float
+    tallies: tuple[Tally, ...]
+
+
+def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[Array]:
+    """The row numbers for each step, in shuffled passes. With fewer rows than a batch, each step has them all."""
+    shuffler = random.Random("/".join(map(str, key)))
+    size = min(batch_rows, len(rows))
+    order: list[int] = []
+    for step in range(steps):
+        if len(order) < size:
+            order += shuffler.sample(range(len(rows)), min(len(rows), size * (steps - step)))
+        yield rows[order[:size]]
+        del order[:size]
+
+
+class Trainer:
+    """Holds no state between calls, so devices in one process can share it, from several threads."""
+
+    def __init__(self, bundle: Bundle, layout: str, weights: Floats, threads: int = 1) -> None:
+        self.bundle, self.layout = bundle, bundle.layout(layout)
+        self._layout_name, self._threads = layout, threads
+        self._tensors = bundle.manifest.views(weights)
+
+    @cached_property
+    def _step(self) -> Graph:
+        return load_graph(self.bundle, self._layout_name, self._threads)
+
+    @cached_property
+    def _inference(self) -> Graph:
+        return load_graph(self.bundle, INFERENCE, self._threads)
+
+    def gradient(self, data: Dataset, rows: Array, a: Floats, b: Floats) -> tuple[float, Floats]:
+        """The mean loss of at most one batch of `rows` at weights + B x A, and its gradient (k,) by B."""
+        x, y = self._batch(data, rows)
+        mask = (np.arange(len(x)) < len(rows)).astype(np.float32)
+        loss, gradient = self._step([*self._tensors, a, b, x, y, mask])
+        return loss.item(), gradient
+
+    def train(self, data: Dataset, training: Training, seed: int, round: int, name: str) -> Trained:
+        """SGD on B from zero.
+
+        The loss after training is the mean over the later half of the steps. Each was measured on a batch
+        before the step that learnt from it, so it costs no further pass.
+        """
+        a = self.layout.expand(seed, training.draw)
+        b = np.zeros(self.layout.k, np.float32)
+        rates = self.layout.per_segment(training.rate, 1, scaled=True)
+        losses = []
+        with np.errstate(all="ignore"):  # the aggregator hears of divergence, and acts on it
+            for rows in batches(data.train, self.bundle.manifest.batch_rows, training.steps, seed, round, name):
+                loss, step = self.gradient(data, rows, a, b)
+                step *= rates
+                if training.clip and (length := self.layout.norm(step)) > training.clip:
+                    step *= self.layout.per_segment(training.clip / length, 1)
+                b -= step
+                losses.append(loss)
+        later = losses[len(losses) // 2 :]
+        return Trained(b, sum(later) / len(later))
+
+    def score(self, data: Dataset) -> Scored:
+        manifest = self.bundle.manifest
+        classes = len(manifest.rows.classes)
+        counts, total_loss = np.zeros((3, classes), np.int64), 0.0
+        for first in range(0, len(data.test), manifest.batch_rows):
+            rows = data.test[first : first + manifest.batch_rows]
+            x, y = self._batch(data, rows)
+            losses, output = self._inference([*self._tensors, x, y])
+            total_loss += float(losses[: len(rows)].sum())
+            actual, predicted = y[: len(rows)], output[: len(rows)].argmax(axis=-1)
+            for count, labels in zip(counts, (actual, predicted, actual[actual == predicted]), strict=True):
+                count += np.bincount(labels.ravel(), minlength=classes)
+        tallies = tuple(Tally(label, *row) for label, row in enumerate(counts.T.tolist()) if any(row))
+        return Scored(len(data.test), total_loss / max(1, len(data.test)), tallies)
+
+    def _batch(self, data: Dataset, rows: Array) -> tuple[Array, Array]:
+        """A full batch: too few rows are repeated, and the mask leaves the repeats out."""
+        manifest = self.bundle.manifest
+        x = np.empty((manifest.batch_rows, *manifest.rows.shape), np.float32)
+        y = np.empty(manifest.batch_rows, np.int64)
+        data.fill(rows if len(rows) == len(x) else np.resize(rows, len(x)), x, y)
+        return x, y
