@@ -1,0 +1,1 @@
+"""Rounds, weighting, the run store, brokers and reports. Nothing here imports PyTorch."""
