@@ -1,0 +1,55 @@
+"""The layouts that a bundle offers. Tensors lie in role order: trained, statistics, frozen."""
+
+import math
+from collections.abc import Sequence
+
+from ..core.bundle import Tensor
+from ..core.layout import Block, Layout
+
+_GRID = 2.0**-20  # float32 holds every multiple of this up to 16
+
+
+def _trained_size(tensors: Sequence[Tensor]) -> int:
+    return sum(tensor.size for tensor in tensors if tensor.role == "trained")
+
+
+def default_k(tensors: Sequence[Tensor]) -> int:
+    """A hundredth of the weights. Small models get more, since headers would swamp the saving."""
+    d = _trained_size(tensors)
+    return max(d // 100, min(1000, d // 16), min(d, 128))
+
+
+def _with_the_rest(trained: list[Block], tensors: Sequence[Tensor]) -> Layout:
+    for role in ("statistics", "frozen"):
+        if size := sum(tensor.size for tensor in tensors if tensor.role == role):
+            trained.append(Block(size, role=role))
+    return Layout(tuple(trained))
+
+
+def per_tensor(tensors: Sequence[Tensor], k: int) -> Layout:
+    """A block for each tensor, with k shared out by the square root of their sizes, and A of +-1."""
+    trained = [tensor for tensor in tensors if tensor.role == "trained"]
+    total = sum(tensor.size**0.5 for tensor in trained)
+    blocks = []
+    for tensor in trained:
+        s = _segment_length(tensor, tensor.size**0.5 * total / k)
+        blocks.append(Block(tensor.size, s, "sign" if s > 1 else "one", scale=s**-0.5, grid=_GRID))
+    return _with_the_rest(blocks, tensors)
+
+
+def _segment_length(tensor: Tensor, wanted: float) -> int:
+    """The nearest length that shares no factor with a row. Otherwise all rows would move in the same directions."""
+    row = math.prod(tensor.shape[1:])
+    nearby = range(max(1, int(wanted) - 8), int(wanted) + 9)
+    return min(tensor.size, min((s for s in nearby if math.gcd(s, row) == 1), key=lambda s: abs(s - wanted)))
+
+
+def flat(tensors: Sequence[Tensor], k: int) -> Layout:
+    """MAPO as published: the model as one vector, and a Gaussian A."""
+    d = _trained_size(tensors)
+    return _with_the_rest([Block(d, -(-d // k), "gaussian")], tensors)
+
+
+def dense(tensors: Sequence[Tensor]) -> Layout:
+    """FedAvg: s = 1 and A = 1, so B is the whole update."""
+    return _with_the_rest([Block(_trained_size(tensors))], tensors)
