@@ -1,0 +1,1 @@
+"""Thin commands, and the demo and simulator, which wire both sides together."""

@@ -1,0 +1,103 @@
+"""The workstation's commands. Each imports and calls one Python function."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..core import VERSION
+from ..core.errors import UserError
+from ..edge_client.commands import COMMANDS as DEVICE_COMMANDS
+from .display import progress, show_report
+from .options import BundlePath, Json, RunOut, TestData, with_settings
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback(invoke_without_command=True)
+def edgemapo(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Federated learning for Raspberry Pis and phones."""
+    if version:
+        print(VERSION)
+        raise typer.Exit
+
+
+@app.command()
+@with_settings
+def demo(out: RunOut = Path("runs/demo"), json: Json = False, **settings: Any) -> None:
+    """Train on real smartwatch data, with a broker, the aggregator and ten device processes."""
+    from .demo import demo
+
+    with progress() as watch:
+        result = demo(out, watch=watch, **settings)
+    show_report(result, json)
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(help="A built-in name, or file.py:function returning an nn.Module.")],
+    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The file to write.")],
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Sample rows, as devices hold them.")] = None,
+    k: Annotated[int | None, typer.Option(help="About how many numbers B has.")] = None,
+    batch_rows: Annotated[int, typer.Option(help="Rows in a step.")] = 32,
+    seed: Annotated[int, typer.Option(help="Seeds the model's initialisation.")] = 0,
+) -> None:
+    """Turn a PyTorch model into a bundle that devices can train."""
+    try:
+        from ..export.exporter import export
+    except ModuleNotFoundError as error:
+        raise UserError(f"Exporting needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
+    manifest = export(model, out, data=data, k=k, batch_rows=batch_rows, seed=seed).manifest
+    print(f"Wrote {out}: {manifest.parameters:,} parameters, trained through {manifest.layouts['default'].k:,}.")
+
+
+@app.command()
+@with_settings
+def simulate(
+    bundle: BundlePath,
+    data: Annotated[Path, typer.Option(metavar="FILE", help="Every device's rows.")],
+    out: RunOut,
+    devices: Annotated[int | None, typer.Option(help="Deal the rows out to this many devices.")] = None,
+    test_data: TestData = None,
+    json: Json = False,
+    **settings: Any,
+) -> None:
+    """Run the same rounds in one process, with no broker."""
+    from .simulate import simulate
+
+    with progress() as watch:
+        result = simulate(bundle, data, out, devices=devices, test_data=test_data, watch=watch, **settings)
+    show_report(result, json)
+
+
+@app.command()
+@with_settings
+def serve(
+    bundle: BundlePath,
+    out: RunOut,
+    broker: Annotated[str | None, typer.Option(metavar="URL", help="An existing broker.")] = None,
+    port: Annotated[int, typer.Option(help="The embedded broker's port, on loopback.")] = 1883,
+    ca: Annotated[Path | None, typer.Option(metavar="FILE", help="The authority of the broker's certificate.")] = None,
+    test_data: TestData = None,
+    json: Json = False,
+    **settings: Any,
+) -> None:
+    """Be the aggregator. The same command resumes the run."""
+    from ..aggregator.serve import serve
+
+    with progress() as watch:
+        result = serve(bundle, out, broker=broker, port=port, ca=ca, test_data=test_data, watch=watch, **settings)
+    show_report(result, json)
+
+
+@app.command()
+def report(run: Annotated[Path, typer.Argument(help="A run's folder.")], json: Json = False) -> None:
+    """Show a run's accuracy, fairness and costs."""
+    from ..aggregator.report import report
+
+    show_report(report(run), json)
+
+
+# Listed here for --help; `main` has handed them over by now.
+for _name, _meaning in DEVICE_COMMANDS.items():
+    app.command(_name, help=_meaning)(lambda: None)

@@ -1,0 +1,45 @@
+import pytest
+from edgemapo.aggregator.report import report
+from edgemapo.aggregator.store import write_run
+from edgemapo.cli.simulate import simulate
+from edgemapo.cli.smartwatch import BUNDLE
+from edgemapo.core.address import Address
+from edgemapo.core.bundle import Bundle
+from edgemapo.core.errors import UserError
+
+
+def test_a_run_can_be_extended_but_not_replaced(bundle, data_file, tmp_path):
+    simulate(bundle.path, data_file, tmp_path, rounds=3, steps=2)
+    result = simulate(bundle.path, data_file, tmp_path, rounds=5)
+    assert result["rounds"] == 5 and result["settings"]["steps"] == 2
+    with pytest.raises(UserError, match="began with seed 0"):
+        simulate(bundle.path, data_file, tmp_path, seed=1)
+    with pytest.raises(UserError, match="another bundle"), write_run(tmp_path, Bundle(BUNDLE), {}):
+        pass
+    assert report(tmp_path) == result
+
+
+def test_a_folder_with_other_files_is_left_alone(bundle, data_file, tmp_path):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(UserError, match="holds other files"):
+        simulate(bundle.path, data_file, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"preset": "papr"}, "Did you mean paper"),
+        ({"round": 3}, "Did you mean rounds"),
+        ({"steps": 0}, "steps is 0"),
+    ],
+)
+def test_bad_settings_write_nothing(settings, complaint, bundle, data_file, tmp_path):
+    with pytest.raises(UserError, match=complaint):
+        simulate(bundle.path, data_file, tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_plain_mqtt_stays_on_this_machine():
+    with pytest.raises(UserError, match="Use mqtts://"):
+        Address.from_url("mqtt://broker.invalid")

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+from edgemapo.cli.smartwatch import BUNDLE
+from edgemapo.core.bundle import Bundle
+from edgemapo.edge_client.data import Dataset
+from edgemapo.edge_client.trainer import Trainer
+from edgemapo.export.exporter import export
+from edgemapo.models import TASKS
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+PARAMETERS = {
+    "cnn-11k": 11_274,
+    "mlp-200k": 199_210,
+    "cnn-1.7m": 1_663_370,
+    "mlp-27m": 26_806_282,
+    "motion": 53_671,
+}
+
+
+def sample(task, rows=27):
+    random = np.random.default_rng(1)
+    x, y = (
+        random.normal(size=(rows, *task.shape)).astype(np.float32),
+        random.integers(len(task.classes), size=rows),
+    )
+    x[:, ..., :9] = 0  # a flat background makes ties for max-pooling
+    return Dataset(x, y, np.arange(rows), np.arange(rows))
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_the_gradient_of_b_is_autograds(name, tmp_path):
+    bundle, task = export(name, tmp_path / "b"), TASKS[name]
+    assert bundle.manifest.parameters == PARAMETERS[name]
+    module, data, weights = task.build(), sample(task), bundle.initial_weights()
+    for key in ("default", "paper", "fedavg"):
+        layout = bundle.layout(key)
+        a = torch.from_numpy(layout.expand(0, 1))
+        b = (1e-3 * torch.randn(layout.k, generator=torch.Generator().manual_seed(0))).requires_grad_()
+        change = torch.cat([torch.outer(b[p.b], a[p.a]).flatten()[: p.block.size] for p in layout.parts])
+        vector_to_parameters(torch.from_numpy(weights) + change.detach(), module.parameters())
+        loss = torch.nn.functional.cross_entropy(module(torch.from_numpy(data.x)), torch.from_numpy(data.y))
+        change.backward(parameters_to_vector(torch.autograd.grad(loss, list(module.parameters()))))
+        ours, gradient = Trainer(bundle, key, weights).gradient(data, data.train, a.numpy(), b.detach().numpy())
+        assert ours == pytest.approx(loss.item(), rel=1e-5)
+        # A ReLU whose input rounds to the other side of zero moves a little of the gradient.
+        assert np.linalg.norm(gradient - b.grad.numpy()) < 2e-3 * b.grad.norm(), key
+    assert weights.tobytes() == bundle.initial_weights().tobytes()
+
+
+def test_the_shipped_bundle_is_what_export_writes(tmp_path):
+    shipped, fresh, data = Bundle(BUNDLE), export("motion", tmp_path / "b"), sample(TASKS["motion"])
+    for name in ("rows", "batch_rows", "tensors", "layouts"):
+        assert getattr(shipped.manifest, name) == getattr(fresh.manifest, name)
+    assert shipped.manifest.rates == pytest.approx(fresh.manifest.rates, rel=0.01)
+    assert shipped.initial_weights() == pytest.approx(fresh.initial_weights(), abs=2e-6)
+    for key, layout in fresh.manifest.layouts.items():
+        old, new = (Trainer(bundle, key, fresh.initial_weights()) for bundle in (shipped, fresh))
+        arguments = data, data.train, layout.expand(0, 1), np.full(layout.k, 1e-3, np.float32)
+        assert old.gradient(*arguments)[1] == pytest.approx(new.gradient(*arguments)[1], abs=1e-4)
+        assert old.score(data).loss == pytest.approx(new.score(data).loss)
