@@ -38,7 +38,10 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Address:
-    """`hosts` are tried in turn. `authority` is the certificate, as PEM, that the broker's must descend from."""
+    """`hosts` are tried in turn. `authority` is the certificate, as PEM, that the broker's must descend from.
+
+    With `pinned`, that authority signs for one broker only, so the name in its certificate is not checked.
+    """
 
     hosts: tuple[str, ...]
     port: int
@@ -47,6 +50,7 @@ class Address:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     prefix: str = PREFIX
+    pinned: bool = False
 
     def __post_init__(self) -> None:
         for host in self.hosts:

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .errors import UserError
+from .schema import T, parse
 
 PathLike = str | os.PathLike[str]
 
@@ -36,6 +38,17 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 def write_file(path: Path, content: bytes | memoryview | str, mode: int = 0o666) -> None:
     with replacing(path, mode) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def read_record(kind: type[T], path: Path, fix: str) -> T:
+    """A dataclass with a `format` field, from a JSON file."""
+    try:
+        plain = json.loads(path.read_bytes())
+        if plain["format"] > vars(kind)["format"]:
+            raise UserError(f"{path} was written by a newer edgemapo. Upgrade to read it.")
+        return parse(kind, plain)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. {fix}") from None
 
 
 def file_sha256(path: Path) -> bytes:

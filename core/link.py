@@ -68,6 +68,8 @@ def tls_context(address: Address) -> ssl.SSLContext:
         context = ssl.create_default_context(cadata=address.authority)
     except (ssl.SSLError, TypeError):
         raise UserError("The certificate authority's file holds no certificate. Give it in PEM form.") from None
+    context.check_hostname = not address.pinned
+    context.verify_flags |= ssl.VERIFY_X509_STRICT if address.pinned else 0
     return context
 
 
