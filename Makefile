@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo setup test test-all lint lock demo-bundle
+.PHONY: demo setup test test-all test-boot lint lock demo-bundle
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -11,10 +11,13 @@ demo: .venv/plain
 setup: .venv/full
 
 test: .venv/full
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow and not boot"
 
 test-all: .venv/full
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest -m "not boot" $(TESTS)
+
+test-boot: .venv/full
+	$(BIN)/pytest -m boot tests/emulation
 
 lint: .venv/full
 	$(BIN)/ruff check .
