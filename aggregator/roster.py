@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..core import seeds
-from ..core.messages import Stamp, Usage
+from ..core.messages import Health, Stamp, Usage
 from ..core.transfer import Channel
 from .store import Store
 
@@ -57,6 +57,8 @@ class Member:
     reason: str = ""
     receipt: str = ""
     answered: Stamp | None = None
+    heard_at: float | None = None
+    health: Health | None = None
 
 
 def stored_accounts(store: Store) -> dict[str, Account]:

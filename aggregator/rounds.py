@@ -79,7 +79,8 @@ class Aggregator:
             if last:
                 break
             yield from self._train()
-        self._record((yield from self._exchange(FINISH, self.switchboard.names("ready", "fetching", "silent"))))
+        present = self.switchboard.names("ready", "fetching", "silent", "declined")
+        self._record((yield from self._exchange(FINISH, present)))
         self.store.set_fact("finished", True)
         self.store.commit()
 

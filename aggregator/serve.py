@@ -2,15 +2,19 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from ..core.address import AGGREGATOR, Address, down_topic, up_topic
 from ..core.bundle import Bundle
-from ..core.files import PathLike
+from ..core.errors import UserError
+from ..core.files import PathLike, lock_folder
 from ..core.link import Connection, Delivery, Link
 from ..edge_client.data import read_table
+from .fleet import Fleet
+from .fleet_status import StatusKeeper
+from .mosquitto import running_mosquitto
 from .report import report
 from .rounds import Aggregator
 from .store import write_run
@@ -20,10 +24,25 @@ log = logging.getLogger(__name__)
 Watch = Callable[[Aggregator], None]
 
 
+@contextmanager
+def fleet_broker(fleet: Fleet) -> Iterator[Address]:
+    """Hold the fleet, and run its broker unless that is someone else's."""
+    with ExitStack() as stack:
+        stack.enter_context(lock_folder(fleet.folder, f"Another aggregator is serving {fleet.folder}. Stop it first."))
+        if not fleet.facts.external:
+            stack.enter_context(running_mosquitto(fleet))
+        if fleet.facts.announced:
+            from .announcing import announcing
+
+            stack.enter_context(announcing(fleet.facts.announced, fleet.address.port))
+        yield fleet.address
+
+
 def serve(
     bundle: PathLike,
     out: PathLike,
     *,
+    fleet: PathLike | None = None,
     broker: str | None = None,
     port: int = 1883,
     ca: PathLike | None = None,
@@ -34,14 +53,19 @@ def serve(
 ) -> dict[str, Any]:
     """Run the rounds, or resume those in `out`, and return the report.
 
-    With no `broker` URL, a broker starts on loopback at `port`. `watch` is called after each committed round
-    and evaluation, and `on_tick` at least five times a second; either can end the run by raising.
+    With neither a `fleet` folder nor a `broker` URL, a broker starts on loopback at `port`.
+    `watch` is called after each committed round and evaluation, and `on_tick` at least five times a second;
+    either can end the run by raising.
     """
-    opened = Bundle(bundle)
+    if fleet and broker:
+        raise UserError("Give --fleet or --broker, not both. `fleet init --external` ties a fleet to your broker.")
+    opened, members = Bundle(bundle), Fleet(fleet) if fleet else None
     table = read_table(test_data) if test_data else None
     with ExitStack() as stack:
         store = stack.enter_context(write_run(out, opened, settings))
-        if broker:
+        if members:
+            address = stack.enter_context(fleet_broker(members))
+        elif broker:
             address = Address.from_url(broker, ca)
         else:
             from .embedded_broker import embedded_broker
@@ -55,6 +79,7 @@ def serve(
             watch=watch,
         )
         stack.enter_context(link)
+        keeper = members and stack.enter_context(closing(StatusKeeper(members, aggregator.switchboard.members)))
         log.info("Serving %s from round %d at %s.", opened.manifest.name, store.round, address)
         while not aggregator.done:
             match link.receive(timeout_s=0.2):
@@ -63,6 +88,8 @@ def serve(
                 case Delivery(topic, payload):
                     aggregator.switchboard.receive(topic.rpartition("/")[2], payload, time.monotonic())
             aggregator.tick(time.monotonic())
+            if keeper:
+                keeper.tick(time.monotonic())
             if on_tick:
                 on_tick(aggregator)
     return report(out)

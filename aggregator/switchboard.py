@@ -22,6 +22,7 @@ from ..core.messages import (
     Answer,
     Departure,
     Fetch,
+    Health,
     Invitation,
     Poll,
     Proof,
@@ -81,7 +82,7 @@ class Switchboard:
     def open(self, exchange: Exchange) -> None:
         """The deadline runs from the next tick."""
         self.exchange, exchange.owing, self._opened_at = exchange, set(exchange.invited), -1.0
-        self._invite(self.members[name] for name in exchange.invited if self.members[name].state == "ready")
+        self._invite(self.members[name] for name in exchange.invited if self.members[name].state != "fetching")
 
     def tick(self, now: float) -> None:
         if now - self._ticked_at >= 1:
@@ -109,6 +110,7 @@ class Switchboard:
             if name not in self.members and (not is_name(name) or len(self.members) >= MAX_DEVICES):
                 raise PeerError("unwelcome", f"its name is not valid, or the run has {MAX_DEVICES:,} devices")
             member = self._member(name)
+            member.heard_at = now
             match message := member.channel.receive(payload, now):
                 case Status():
                     self._on_status(member, message)
@@ -119,6 +121,8 @@ class Switchboard:
                     self._on_answer(member, message)
                 case Fetch():
                     self._on_fetch(member, message)
+                case Health(version, board, rows, crash, text):
+                    member.health = Health(version[:40], board[:80], rows, crash[:300], text[-8192:])
                 case None:
                     pass
                 case _:

@@ -1,17 +1,22 @@
 """The workstation's commands. Each imports and calls one Python function."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from ..aggregator.settings import resolve
 from ..core import VERSION
+from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..edge_client.commands import COMMANDS as DEVICE_COMMANDS
+from . import fleet_commands
 from .display import progress, show_report
 from .options import BundlePath, Json, RunOut, TestData, with_settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(fleet_commands.app, name="fleet")
 
 
 @app.callback(invoke_without_command=True)
@@ -75,18 +80,28 @@ def simulate(
 def serve(
     bundle: BundlePath,
     out: RunOut,
+    fleet: Annotated[Path | None, typer.Option(metavar="DIR", help="Run this fleet's broker, with TLS.")] = None,
     broker: Annotated[str | None, typer.Option(metavar="URL", help="An existing broker.")] = None,
     port: Annotated[int, typer.Option(help="The embedded broker's port, on loopback.")] = 1883,
     ca: Annotated[Path | None, typer.Option(metavar="FILE", help="The authority of the broker's certificate.")] = None,
     test_data: TestData = None,
+    install_service: Annotated[bool, typer.Option("--install-service", help="Run at boot, under systemd.")] = False,
     json: Json = False,
     **settings: Any,
 ) -> None:
     """Be the aggregator. The same command resumes the run."""
     from ..aggregator.serve import serve
 
+    if install_service:
+        from . import service
+
+        resolve(Bundle(bundle), settings)
+        path = service.install_service([word for word in sys.argv[1:] if word != "--install-service"])
+        return print(f"Started {path}. Follow it with: journalctl --user -fu {path.name}")
     with progress() as watch:
-        result = serve(bundle, out, broker=broker, port=port, ca=ca, test_data=test_data, watch=watch, **settings)
+        result = serve(
+            bundle, out, fleet=fleet, broker=broker, port=port, ca=ca, test_data=test_data, watch=watch, **settings
+        )
     show_report(result, json)
 
 

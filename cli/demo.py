@@ -1,6 +1,5 @@
 """A whole fleet on one machine: the embedded broker, the aggregator, and a process for each of ten people."""
 
-import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..aggregator.child import Child
 from ..aggregator.embedded_broker import free_port
 from ..aggregator.rounds import Aggregator
 from ..aggregator.serve import Watch, serve
@@ -15,16 +15,14 @@ from ..core.errors import UserError
 from ..core.files import PathLike
 from .smartwatch import BUNDLE, smartwatch
 
-_EXIT_S = 10
-
 
 def demo(out: PathLike, *, watch: Watch | None = None, **settings: Any) -> dict[str, Any]:
     """Train the motion model, and return the report. `out/devices` gets each device's data, state and log."""
     table, port, folder = smartwatch(), free_port(), Path(out, "devices")
     owners = table.owners()
-    processes: dict[str, subprocess.Popen[bytes]] = {}
+    processes: dict[str, Child] = {}
 
-    def start(name: str) -> subprocess.Popen[bytes]:
+    def start(name: str) -> Child:
         assert table.is_test is not None
         home, rows = folder / name, owners[name]
         home.mkdir(parents=True, exist_ok=True)
@@ -37,13 +35,13 @@ def demo(out: PathLike, *, watch: Watch | None = None, **settings: Any) -> dict[
             f"--state={home / 'state'}",
         ]
         with (home / "log.txt").open("wb") as log:
-            return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            return Child(command, stdout=log, stderr=log)
 
     def supervise(aggregator: Aggregator) -> None:
         if not processes:
             for name in owners:
                 processes[name] = start(name)
-                stack.callback(_stop, processes[name])
+                stack.callback(processes[name].close)
         for name, process in processes.items():
             if process.poll() and not aggregator.history.round:
                 raise UserError(f"The device {name} stopped before the first round. See {folder / name}/log.txt.")
@@ -53,12 +51,3 @@ def demo(out: PathLike, *, watch: Watch | None = None, **settings: Any) -> dict[
         if settings["min_devices"] > len(owners):
             raise UserError(f"The demo has {len(owners)} devices. Lower min_devices.")
         return serve(BUNDLE, out, port=port, watch=watch, on_tick=supervise, **settings)
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.terminate()
-    try:
-        process.wait(_EXIT_S)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()

@@ -20,6 +20,11 @@ _MOST_DEVICES_SHOWN = 30
 _LINE_EVERY_S = 5.0
 
 
+def printable(text: str) -> str:
+    """A device's text, with nothing left in it that a terminal would act on."""
+    return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
+
+
 def _percent(fraction: float | None) -> str:
     return "unknown" if fraction is None else f"{fraction:.1%}"
 

@@ -18,7 +18,7 @@ from ..aggregator.rounds import Aggregator
 from ..aggregator.serve import Watch
 from ..aggregator.store import write_run
 from ..core.address import PREFIX, check_name, down_topic, packet_bytes, up_topic
-from ..core.bundle import Bundle
+from ..core.bundle import Bundle, Rows
 from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.messages import Announcement, Usage
@@ -50,10 +50,16 @@ class _SimulatedDevice:
         self._bytes_up += sum(packet_bytes(up_topic(PREFIX, self._name), payload) for payload in sent)
         return sent
 
-    def join(self, run: Announcement) -> tuple["_SimulatedDevice", Trainer, Dataset]:
+    def join(self, run: Announcement) -> tuple["_SimulatedDevice", Trainer]:
         if not self._history.round:
             self._bytes_down += run.bundle_bytes
-        return self, self._trainer, self._data
+        return self, self._trainer
+
+    def dataset(self, rows: Rows) -> Dataset:
+        return self._data
+
+    def health(self) -> None:
+        return None
 
     def begin_download(self, name: str) -> BinaryIO:
         return open(os.devnull, "wb")

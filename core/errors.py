@@ -1,4 +1,4 @@
-"""The two kinds of mistake that are not bugs."""
+"""The failures that are not bugs."""
 
 
 class UserError(Exception):
@@ -11,3 +11,7 @@ class PeerError(Exception):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
+
+
+class DeclinedError(Exception):
+    """A device cannot train for now. The text goes to the aggregator, and the device tries again later."""

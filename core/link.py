@@ -21,6 +21,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from .address import Address
 from .errors import UserError
+from .lookup import candidates
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +132,7 @@ class Link:
         pause_s, told = 0.1, ""
         while not self._closing.is_set():
             started, failures = time.monotonic(), []
-            for host in self.address.hosts:
+            for host in (each for name in self.address.hosts for each in self._candidates(name)):
                 try:
                     self._hold_connection(host)
                     failures = ["the connection was lost"]
@@ -148,6 +149,9 @@ class Link:
                 log.warning("No connection to the broker at %s: %s. Retrying.", self.address, told)
             pause_s = 0.1 if steady else min(1.5 * pause_s, _LONGEST_PAUSE_S)
             self._closing.wait(pause_s * random.uniform(0.5, 1))  # so that a fleet does not return all at once
+
+    def _candidates(self, host: str) -> list[str]:
+        return candidates(host) if self.address.pinned else [host]  # otherwise TLS must check the name
 
     def _hold_connection(self, host: str) -> None:
         """Return when a working connection ends; OSError if none came about."""

@@ -92,6 +92,17 @@ class Departure:
 
 
 @dataclass(frozen=True)
+class Health:
+    """What someone with no screen on the device needs to know about it."""
+
+    version: str
+    board: str
+    rows: int | None = None
+    crash: str = ""
+    log: str = ""
+
+
+@dataclass(frozen=True)
 class Usage:
     """What an answer cost. Bytes are totals since the process joined the run, so a lost answer loses none."""
 
@@ -165,10 +176,10 @@ class Chunk:
 
 
 Answer = Update | Score | Proof
-Message = Announcement | Invitation | Poll | Status | Departure | Answer | Offer | Fetch | Chunk
+Message = Announcement | Invitation | Poll | Status | Departure | Answer | Offer | Fetch | Chunk | Health
 
 # A message's place here is its number on the wire: only append.
-_KINDS = (Announcement, Invitation, Poll, Status, Departure, Update, Score, Proof, Offer, Fetch, Chunk)
+_KINDS = (Announcement, Invitation, Poll, Status, Departure, Update, Score, Proof, Offer, Fetch, Chunk, Health)
 
 
 def encode(message: Message) -> bytes:

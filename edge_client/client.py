@@ -1,56 +1,79 @@
 """A real device: the protocol, driven by MQTT and the clock. Training runs here, off the network's thread."""
 
+import dataclasses
 import os
 import random
 import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..core import messages
 from ..core.address import Address, check_name, down_topic, up_topic
+from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.link import Connection, Delivery, Link
 from ..core.messages import Departure
 from .data import Table, read_table
 from .device import Device
+from .health import Journal
+from .kit import Options, read_kit
 from .meter import Meter
 from .state import StateFolder
-from .workspace import LocalWorkspace
+from .watchdog import Watchdog
+from .workspace import LocalRows, LocalWorkspace
+
+
+def device_link(address: Address, name: str, patience_s: float | None, will: Delivery | None = None) -> Link:
+    topics = [down_topic(address.prefix, name), down_topic(address.prefix, None)]
+    return Link(address, name, topics, will=will, patience_s=patience_s)
 
 
 def client(
     *,
-    broker: str,
-    name: str,
-    data: PathLike | Table,
+    kit: PathLike | None = None,
+    broker: str | None = None,
+    name: str | None = None,
+    data: PathLike | Table | None = None,
     state: PathLike | None = None,
     once: bool = False,
     ca: PathLike | None = None,
-    threads: int = 1,
-    wait_s: float = 5.0,
+    wait_s: float | None = None,
+    **overrides: Any,
 ) -> None:
-    """Be the device `name`: train in every run at `broker` or, with `once`, until one ends.
+    """Be a device: train in every run that the broker carries or, with `once`, until one ends.
 
-    `state` is the folder where the model is kept between starts. `wait_s` is how long to try for the first
-    connection; a connection that is lost later is tried for ever.
+    Give a `kit`, or `broker`, `name` and `data`. `state` is the folder where the model is kept between starts.
+    `wait_s` is how long to try for the first connection: 5 s, or for ever with a kit. A connection that is
+    lost later is always tried for ever. `overrides` are fields of `Options`.
     """
-    address = Address.from_url(broker, ca)
-    check_name(name)
-    table = read_table(data)
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    if kit and not (broker or name):
+        credential, options = read_kit(kit)
+        address, name = credential.address, credential.name
+    elif broker and name and data and not kit:
+        address, options, wait_s = Address.from_url(broker, ca), Options(), 5.0 if wait_s is None else wait_s
+    else:
+        raise UserError("A client needs either --kit, or all of --broker, --name and --data.")
+    options = dataclasses.replace(options, **{key: value for key, value in overrides.items() if value is not None})
+    if data:
+        read_table(data)  # a wrong file is named now, not when a run begins
+    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "edgemapo", check_name(name))
     boot, up = random.SystemRandom().getrandbits(32), up_topic(address.prefix, name)
-    link = Link(
-        address,
-        name,
-        [down_topic(address.prefix, name), down_topic(address.prefix, None)],
-        will=Delivery(up, messages.encode(Departure(boot))),
-        patience_s=wait_s,
-    )
-    with closing(StateFolder(Path(state or home / "edgemapo" / name))) as folder, link:
-        workspace = LocalWorkspace(name, table, folder, Meter(link.traffic), threads)
+    link, watchdog = device_link(address, name, wait_s, Delivery(up, messages.encode(Departure(boot)))), Watchdog()
+    with closing(StateFolder(Path(state or home))) as folder, Journal(folder.folder) as journal, link:
+        workspace = LocalWorkspace(
+            LocalRows(name, data or options.data),
+            folder,
+            Meter(link.traffic),
+            journal=journal,
+            threads=options.threads,
+            unattended=not data,
+            on_step=watchdog.feed,
+        )
         device = Device(name, boot, workspace, partial(link.publish, up))
         while not (once and device.finished):
+            watchdog.feed()
             match link.receive(timeout_s=1):
                 case Connection():
                     device.connected(time.monotonic())

@@ -1,16 +1,21 @@
 """The commands that run on a device. They use argparse, which costs a fraction of typer's memory."""
 
 import argparse
+import json
 import logging
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from ..core.errors import UserError
 
-COMMANDS = {"client": "Be a device: get the bundle from the aggregator, and train on local data."}
+COMMANDS = {
+    "client": "Be a device: get the bundle from the aggregator, and train on local data.",
+    "doctor": "Say why this device cannot join or measure.",
+}
 
 
 @contextmanager
@@ -34,22 +39,40 @@ def as_command() -> Iterator[None]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="edgemapo")
     commands = parser.add_subparsers(dest="command", required=True)
-    add = commands.add_parser("client", help=COMMANDS["client"], description=COMMANDS["client"]).add_argument
-    add("--broker", required=True, metavar="URL", help="mqtt://127.0.0.1:1883, or mqtts://user@host")
-    add("--name", required=True, help="this device's name")
-    add("--data", required=True, metavar="FILE", help="an .npz file with x and y")
+    parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
+    add = parsers["client"].add_argument
+    add("--kit", metavar="DIR", help="a kit from `edgemapo flash`")
+    add("--broker", metavar="URL", help="without a kit: mqtt://127.0.0.1:1883, or mqtts://user@host")
+    add("--name", help="without a kit: this device's name")
+    add("--data", metavar="FILE", help="this device's rows (default: the kit's)")
     add("--state", metavar="DIR", help="where the model is kept (default: ~/.local/state/edgemapo/NAME)")
     add("--once", action="store_true", help="exit when the run ends")
     add("--ca", metavar="FILE", help="the authority that signed the broker's certificate")
-    add("--threads", type=int, default=1, metavar="N", help="cores to train on (default: 1)")
-    add("--wait-s", type=float, default=5.0, metavar="S", help="how long to try for the first connection")
+    add("--threads", type=int, metavar="N", help="cores to train on (default: 1)")
+    add("--wait-s", type=float, metavar="S", help="how long to try for the first connection (default: 5)")
+    add = parsers["doctor"].add_argument
+    add("--kit", metavar="DIR", default=argparse.SUPPRESS, help="the kit to check (default: the installed one)")
+    add("--data", metavar="FILE", help="the rows to check (default: the kit's)")
+    add("--json", action="store_true", help="print only JSON")
     return parser
+
+
+def _doctor(as_json: bool, options: dict[str, Any]) -> None:
+    from .doctor import doctor
+
+    findings, marks = doctor(**options), {True: "ok", False: "FAIL", None: "note"}
+    if as_json:
+        print(json.dumps([finding._asdict() for finding in findings], indent=2))
+    else:
+        print("\n".join(f"{marks[passed]:4}  {check:12}  {text}" for check, passed, text in findings))
+    sys.exit(int(any(finding.passed is False for finding in findings)))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(_parser().parse_args(arguments))
-    del options["command"]
     with as_command():
+        if options.pop("command") == "doctor":
+            return _doctor(options.pop("json"), options)
         from .client import client
 
         client(**options)

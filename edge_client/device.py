@@ -6,6 +6,7 @@ The rules:
 - An announcement of another run makes it fetch that run's bundle, unless it has it.
 - An invitation older than the last is dropped, and a repeated one gets the same answer again.
 - It works only on weights whose digest is the invitation's. Otherwise it asks for a snapshot.
+- If it cannot work, it declines with the reason, and looks again every few seconds.
 """
 
 import logging
@@ -13,7 +14,8 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO, Protocol
 
 from ..core import codec
-from ..core.errors import PeerError
+from ..core.bundle import Rows
+from ..core.errors import DeclinedError, PeerError
 from ..core.messages import (
     EVALUATE,
     FINISH,
@@ -22,6 +24,7 @@ from ..core.messages import (
     Announcement,
     Answer,
     Chunk,
+    Health,
     Invitation,
     Message,
     Poll,
@@ -43,6 +46,7 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 60.0
 _UNANSWERED_S = 5.0
+_REVIEW_S = 5.0
 
 
 class Model(Protocol):
@@ -59,9 +63,14 @@ class Model(Protocol):
 class Workspace(Protocol):
     """What a device has to work with: a real card and meter, or the simulator's."""
 
-    def join(self, run: Announcement) -> tuple[Model, Trainer, Dataset] | None:
+    def join(self, run: Announcement) -> tuple[Model, Trainer] | None:
         """None if the bundle must be fetched first."""
 
+    def dataset(self, rows: Rows) -> Dataset:
+        """This and `join` raise DeclinedError if the device cannot take part for now."""
+        ...
+
+    def health(self) -> Health | None: ...
     def begin_download(self, name: str) -> BinaryIO: ...
     def end_download(self, name: str) -> None: ...
     def usage(self) -> Usage: ...
@@ -73,10 +82,12 @@ class Device:
         self.name, self._boot, self._workspace = name, boot, workspace
         self._channel = Channel(publish)
         self._run: Announcement | None = None
-        self._joined: tuple[Model, Trainer, Dataset] | None = None
+        self._joined: tuple[Model, Trainer] | None = None
         self._download: Download | None = None
         self._invitation: Invitation | None = None
         self._answer: Answer | None = None
+        self._obstacle, self._review_at = "", 0.0
+        self._health: Health | None = None
         self._heard = False
         self._quiet_since: float | None = None
 
@@ -94,6 +105,13 @@ class Device:
         self._channel.tick(now)
         if self._download:
             self._download.tick(now)
+        if self._run and now >= self._review_at:
+            self._review_at = now + (_REVIEW_S if self._obstacle else HEARTBEAT_S)
+            if self._obstacle:
+                self._prepare(now)
+                if not self._obstacle:
+                    self._report()
+            self._report_health()
         if self._quiet_since is None:
             self._quiet_since = now
         elif now - self._quiet_since >= (HEARTBEAT_S if self._heard else _UNANSWERED_S):
@@ -112,6 +130,9 @@ class Device:
                     self._report(stamp)
                 case Chunk():
                     self._on_chunk(message, now)
+        except DeclinedError as error:
+            self._decline(error, now)
+            self._report()
         except PeerError as error:
             log.warning("Refused a message from the aggregator: %s.", error)
 
@@ -121,8 +142,30 @@ class Device:
 
     def _report(self, poll: Stamp | None = None) -> None:
         state = "fetching" if self._download or self._channel.receiving or not self._joined else "ready"
-        round = self._joined[0].round if self._joined else -1
-        self._send(Status(self._boot, self._run.run if self._run else 0, state, round, poll))
+        run, round = self._run.run if self._run else 0, self._joined[0].round if self._joined else -1
+        self._send(Status(self._boot, run, "declined" if self._obstacle else state, round, poll, self._obstacle))
+
+    def _report_health(self) -> None:
+        if (health := self._workspace.health()) and health != self._health:
+            self._health = health
+            self._send(health)
+
+    def _decline(self, error: DeclinedError, now: float) -> None:
+        if not self._obstacle:
+            log.warning("Sitting out: %s", error)
+        self._obstacle, self._review_at = str(error), now + _REVIEW_S
+
+    def _prepare(self, now: float) -> None:
+        """Get as close to ready as can be, and note what is in the way."""
+        assert self._run
+        try:
+            if self._joined:
+                self._workspace.dataset(self._joined[1].bundle.manifest.rows)
+            elif not self._download:
+                self._join(self._run, now)
+            self._obstacle = ""
+        except DeclinedError as error:
+            self._decline(error, now)
 
     def _on_announcement(self, run: Announcement, now: float) -> None:
         if run != self._run:
@@ -130,14 +173,16 @@ class Device:
             self._run, self._joined, self._invitation, self._answer = run, None, None, None
         if self._download:
             self._download.restart(now)
-        elif not self._joined:
-            self._join(run, now)
+        self._prepare(now)
+        self._health = None  # this aggregator may be a new one
+        self._report_health()
         self._report()
 
     def _join(self, run: Announcement, now: float) -> None:
         self._joined = self._workspace.join(run)
         if self._joined:
             self._channel.largest_bytes = 4 * self._joined[1].layout.k + 4 * MAX_PAYLOAD_BYTES
+            self._workspace.dataset(self._joined[1].bundle.manifest.rows)
             log.info("Joined the run of %s.", self._joined[1].bundle.manifest.name)
         else:
             self._fetch(bundle_name(run.bundle_sha256), run.bundle_bytes, now)
@@ -170,7 +215,8 @@ class Device:
             if self._joined and self._invitation:
                 self._joined[0].restore(self._invitation.base)
                 return self._catch_up(self._invitation)
-            self._join(self._run, now)
+            self._prepare(now)
+            self._report_health()
         self._report()
 
     def _on_invitation(self, invitation: Invitation, now: float) -> None:
@@ -185,7 +231,7 @@ class Device:
             log.warning("The aggregator refused our last answer: %r.", invitation.receipt)
         self._invitation, self._answer = invitation, None
         self._channel.withdraw()
-        model, trainer, _ = self._joined
+        model, trainer = self._joined
         if invitation.snapshot and not invitation.base <= model.round <= stamp.round:
             size = 4 * trainer.bundle.manifest.weight_count
             return self._fetch(snapshot_name(stamp.run, invitation.base), size, now)
@@ -212,13 +258,14 @@ class Device:
 
     def _work(self, invitation: Invitation) -> Answer:
         assert self._joined and self._run
-        (model, trainer, data), stamp, training = self._joined, invitation.stamp, invitation.training
-        if stamp.phase == EVALUATE:
-            scored = trainer.score(data)
-            return Score(stamp, self._workspace.usage(), *scored)
+        (model, trainer), stamp, training = self._joined, invitation.stamp, invitation.training
         if stamp.phase == FINISH:
             log.info("The run ended at round %d with digest %s.", stamp.round, model.digest().hex())
             return Proof(stamp, self._workspace.usage(), model.digest())
+        data = self._workspace.dataset(trainer.bundle.manifest.rows)
+        if stamp.phase == EVALUATE:
+            scored = trainer.score(data)
+            return Score(stamp, self._workspace.usage(), *scored)
         if stamp.phase != TRAIN or not training or training.steps < 1 or training.bits not in codec.BITS:
             raise PeerError("malformed", "the invitation asks for nothing that we know")
         key = (self._run.seed, stamp.round, self.name)

@@ -1,19 +1,10 @@
 """What this process spends."""
 
-import resource
-import sys
 import time
-from pathlib import Path
 
 from ..core.link import Traffic
 from ..core.messages import Usage
-
-
-def peak_rss_kib() -> int:
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    # On Linux ru_maxrss starts from the parent's peak.
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+from .memory import peak_rss_kib
 
 
 class Meter:

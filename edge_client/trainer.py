@@ -1,7 +1,7 @@
 """Local training and scoring. Only B changes: the graph adds B x A on the fly, so the weights are only read."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -40,7 +40,10 @@ def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[
 class Trainer:
     """Holds no state between calls, so devices in one process can share it, from several threads."""
 
-    def __init__(self, bundle: Bundle, layout: str, weights: Floats, threads: int = 1) -> None:
+    def __init__(
+        self, bundle: Bundle, layout: str, weights: Floats, threads: int = 1, on_step: Callable[[], None] = lambda: None
+    ) -> None:
+        self._on_step = on_step
         self.bundle, self.layout = bundle, bundle.layout(layout)
         self._layout_name, self._threads = layout, threads
         self._tensors = bundle.manifest.views(weights)
@@ -98,6 +101,7 @@ class Trainer:
 
     def _batch(self, data: Dataset, rows: Array) -> tuple[Array, Array]:
         """A full batch: too few rows are repeated, and the mask leaves the repeats out."""
+        self._on_step()
         manifest = self.bundle.manifest
         x = np.empty((manifest.batch_rows, *manifest.rows.shape), np.float32)
         y = np.empty(manifest.batch_rows, np.int64)

@@ -1,10 +1,15 @@
 """What a real device gives the protocol to work with: its card, its rows and its meter."""
 
 import logging
+from collections.abc import Callable
+from pathlib import Path
 
-from ..core.errors import UserError
-from ..core.messages import Announcement
-from .data import Dataset, Table, prepare
+from ..core.bundle import Rows
+from ..core.errors import DeclinedError, UserError
+from ..core.files import PathLike
+from ..core.messages import Announcement, Health
+from .data import Dataset, Table, prepare, read_table
+from .health import Journal
 from .meter import Meter
 from .state import Replica, StateFolder
 from .trainer import Trainer
@@ -12,27 +17,77 @@ from .trainer import Trainer
 log = logging.getLogger(__name__)
 
 
-class LocalWorkspace:
-    def __init__(self, name: str, table: Table, state: StateFolder, meter: Meter, threads: int) -> None:
-        self._name, self._table, self._state, self._meter, self._threads = name, table, state, meter, threads
-        self._run: int | None = None
-        self.begin_download, self.end_download, self.usage = (
-            state.begin_download,
-            state.end_download,
-            meter.usage,
-        )
+class LocalRows:
+    """A device's data, read again whenever its file changes."""
 
-    def join(self, run: Announcement) -> tuple[Replica, Trainer, Dataset] | None:
-        if self._run not in (None, run.run):
-            self._meter.restart()
-        self._run = run.run
-        if (model := self._state.join(run)) is None:
-            return None
-        data, owners = prepare(self._table, model.bundle.manifest.rows), self._table.owners()
+    def __init__(self, name: str, data: PathLike | Table) -> None:
+        self._name, self._data = name, data
+        self._version: object = None
+        self._dataset: Dataset | None = None
+
+    @property
+    def count(self) -> int | None:
+        return self._dataset and len(self._dataset.train) + len(self._dataset.test)
+
+    def dataset(self, rows: Rows) -> Dataset:
+        status = None if isinstance(self._data, Table) or not Path(self._data).exists() else Path(self._data).stat()
+        version = (rows, status and (status.st_mtime_ns, status.st_size))
+        if self._dataset is None or version != self._version:
+            self._dataset = None  # never two copies
+            self._dataset, self._version = self._read(rows), version
+        return self._dataset
+
+    def _read(self, rows: Rows) -> Dataset:
+        table = read_table(self._data)
+        data, owners = prepare(table, rows), table.owners()
         if self._name in owners:
             data = data.only(owners[self._name])
         elif len(owners) > 1:
-            log.warning("No row of %s is owned by %s, so all rows are used.", self._table.source, self._name)
+            log.warning("No row of %s is owned by %s, so all rows are used.", table.source, self._name)
         if not len(data.train):
-            raise UserError(f"Every row of {self._table.source} is held out. Clear is_test on some.")
-        return model, Trainer(model.bundle, run.layout, model.weights, self._threads), data
+            raise UserError(f"Every row of {table.source} is held out. Clear is_test on some.")
+        return data
+
+
+class LocalWorkspace:
+    def __init__(
+        self,
+        rows: LocalRows,
+        state: StateFolder,
+        meter: Meter,
+        *,
+        journal: Journal | None = None,
+        threads: int = 1,
+        unattended: bool = False,
+        on_step: Callable[[], None] = lambda: None,
+    ) -> None:
+        """An `unattended` device has nobody to read an error, so it tells the aggregator and waits for a fix."""
+        self._rows, self._state, self._meter, self._journal = rows, state, meter, journal
+        self._threads, self._unattended, self._on_step = threads, unattended, on_step
+        self._run: int | None = None
+        self.begin_download, self.end_download, self.usage = state.begin_download, state.end_download, meter.usage
+
+    def join(self, run: Announcement) -> tuple[Replica, Trainer] | None:
+        if self._run not in (None, run.run):
+            self._meter.restart()
+        self._run = run.run
+        try:
+            if (model := self._state.join(run)) is None:
+                return None
+        except UserError as error:
+            raise self._for_whoever_can_act(error) from None
+        return model, Trainer(model.bundle, run.layout, model.weights, self._threads, self._on_step)
+
+    def dataset(self, rows: Rows) -> Dataset:
+        try:
+            data = self._rows.dataset(rows)
+        except (UserError, OSError) as error:
+            raise self._for_whoever_can_act(error) from None
+        self._unattended = True  # from here on, a file that is being replaced must not end the process
+        return data
+
+    def health(self) -> Health | None:
+        return self._journal and self._journal.health(self._rows.count)
+
+    def _for_whoever_can_act(self, error: Exception) -> Exception:
+        return DeclinedError(str(error)) if self._unattended else error

@@ -12,7 +12,7 @@ from edgemapo.core.link import Traffic
 from edgemapo.edge_client.device import Device
 from edgemapo.edge_client.meter import Meter
 from edgemapo.edge_client.state import StateFolder
-from edgemapo.edge_client.workspace import LocalWorkspace
+from edgemapo.edge_client.workspace import LocalRows, LocalWorkspace
 from support.task import NAMES, blobs
 
 
@@ -49,7 +49,7 @@ class Conversation:
     def start_device(self, name):
         self.stop_device(name, will=False)
         self.states[name] = StateFolder(self.folder / name)
-        workspace = LocalWorkspace(name, self.table, self.states[name], Meter(Traffic()), 1)
+        workspace = LocalWorkspace(LocalRows(name, self.table), self.states[name], Meter(Traffic()))
         device = Device(name, next(self.boots), workspace, lambda payload: self.wire.append((name, True, payload)))
         self.devices[name] = device
         device.connected(self.now)

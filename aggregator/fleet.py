@@ -1,0 +1,140 @@
+"""A fleet's folder: its authority, its broker's certificate, and a credential for each device.
+
+Nothing in it names the machine or the folder's own path, so it can be moved.
+"""
+
+import dataclasses
+import json
+import re
+import secrets
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.address import AGGREGATOR, PREFIX, Address, check_name, is_loopback
+from ..core.credential import Credential
+from ..core.errors import UserError
+from ..core.files import PathLike, read_record, write_file
+from .mosquitto_config import AUTHORITY, CERTIFICATE, KEY, write_access, write_config
+
+FORMAT = 1
+PRIVATE = 0o600
+_FILE = "fleet.json"
+_HOST = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}|[0-9A-Fa-f]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`announced` is the fleet's own `.local` name, which follows `serve` wherever it runs."""
+
+    aggregator: Credential
+    announced: str | None = None
+    external: bool = False
+    format: int = FORMAT
+
+
+class Fleet:
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder)
+        self.facts = read_record(Facts, self.folder / _FILE, "Give a folder that `edgemapo fleet init` made.")
+
+    @property
+    def local_only(self) -> bool:
+        return all(map(is_loopback, self.facts.aggregator.hosts))
+
+    @property
+    def address(self) -> Address:
+        """Where the aggregator finds the broker."""
+        address = self.facts.aggregator.address
+        return address if self.facts.external else dataclasses.replace(address, hosts=("127.0.0.1",))
+
+    def names(self) -> list[str]:
+        return sorted(path.stem for path in self.folder.glob("devices/*.json"))
+
+    def revoked(self) -> list[str]:
+        return sorted(path.stem for path in self.folder.glob("devices/*.revoked"))
+
+    def credential(self, name: str) -> Credential:
+        """The device's credential or, if it has none, a fresh one that `enrol` would make good."""
+        for other in self.names():
+            if other != name and other.lower() == name.lower():  # one file on a Mac, and one host name anywhere
+                raise UserError(f"The fleet has a device {other}. Use that spelling, or another name.")
+        path = self._path(name)
+        password = self._stored(path).password if path.exists() else secrets.token_urlsafe(24)
+        return dataclasses.replace(self.facts.aggregator, name=name, password=password)
+
+    def enrol(self, credential: Credential) -> None:
+        write_file(self._path(credential.name), credential.to_json(), PRIVATE)
+        self._path(credential.name).with_suffix(".revoked").unlink(missing_ok=True)
+        self.write_access()
+
+    def revoke(self, name: str) -> None:
+        if not self._path(name).exists():
+            raise UserError(f"The fleet has no device {name}. `edgemapo fleet status` lists them.")
+        self._path(name).with_suffix(".revoked").touch()
+        self._path(name).unlink()
+        self.write_access()
+
+    def write_access(self) -> None:
+        """Bring the broker's password file and access list up to date."""
+        write_access(
+            self.folder, lambda: [self.facts.aggregator, *map(self._stored, self.folder.glob("devices/*.json"))]
+        )
+
+    def _path(self, name: str) -> Path:
+        return self.folder / "devices" / f"{check_name(name)}.json"
+
+    def _stored(self, path: Path) -> Credential:
+        return read_record(Credential, path, "Restore it from a copy, or delete it and flash that device again.")
+
+
+def init(
+    folder: PathLike,
+    hosts: Sequence[str],
+    *,
+    port: int = 8883,
+    external: bool = False,
+    ca: PathLike | None = None,
+    prefix: str = PREFIX,
+) -> Fleet:
+    """Make a fleet whose devices look for the broker at each of `hosts` in turn.
+
+    With `external` the broker is someone else's, with a certificate from `ca` or a public authority.
+    """
+    from . import certificates
+
+    folder, hosts = Path(folder), [hosts] if isinstance(hosts, str) else list(hosts)
+    for host in hosts or [""]:
+        if not _HOST.fullmatch(host):
+            raise UserError(f"{host!r} is not a host name or address. Give it bare, such as 192.168.1.20.")
+    if not 0 < port < 65536:
+        raise UserError(f"There is no port {port}. Use 1 to 65535.")
+    if ca and not external:
+        raise UserError("A fleet with its own broker has its own authority. Drop --ca, or add --external.")
+    if any(folder.glob("*")):
+        raise UserError(f"{folder} is not empty, and a new authority would strand its devices. Give a new folder.")
+    prefix = Address.from_url(f"mqtt://localhost/{prefix}").prefix
+    name, files, authority = f"edgemapo-{secrets.token_hex(4)}", {}, None
+    if ca:
+        authority = Path(ca).read_text("latin-1")
+        if ssl.PEM_HEADER not in authority:
+            raise UserError(f"{ca} holds no certificate. Give it in PEM form.")
+    if not external:
+        # The authority's key is dropped: once it has signed for this broker, it can vouch for no other.
+        root = certificates.authority(name)
+        broker, authority = certificates.server(f"{name}.local", root), root.certificate_pem.decode()
+        files = {AUTHORITY: authority, CERTIFICATE: broker.certificate_pem, KEY: broker.key_pem}
+    announced = None if external or all(map(is_loopback, hosts)) else f"{name}.local"
+    hosts += [announced] if announced else []
+    aggregator = Credential(AGGREGATOR, secrets.token_urlsafe(24), tuple(hosts), port, authority, not external, prefix)
+    files[_FILE] = json.dumps(dataclasses.asdict(Facts(aggregator, announced, external)), indent=1)
+    (folder / "devices").mkdir(parents=True, mode=0o700)
+    folder.chmod(0o700)
+    for file, content in files.items():
+        write_file(folder / file, content, PRIVATE)
+    fleet = Fleet(folder)
+    fleet.write_access()
+    if not external:
+        write_config(folder, port, fleet.local_only)
+    return fleet

@@ -1,0 +1,64 @@
+"""The files that Mosquitto reads from a fleet's folder."""
+
+import base64
+import fcntl
+import hashlib
+import os
+import pwd
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..core.address import AGGREGATOR, down_topic, up_topic
+from ..core.credential import Credential
+from ..core.files import write_file
+from ..core.messages import MAX_PAYLOAD_BYTES
+
+CONFIG, PASSWORDS, ACCESS = "mosquitto.conf", "passwords", "access"
+AUTHORITY, CERTIFICATE, KEY = "authority.pem", "broker.pem", "broker.key"
+_ITERATIONS = 101  # Mosquitto's own; the passwords are 192 random bits
+
+
+def write_config(folder: Path, port: int, local_only: bool) -> None:
+    """Paths are relative: Mosquitto runs in `folder`."""
+    lines = [
+        "# Rewritten whenever `edgemapo serve` starts.",
+        f"user {pwd.getpwuid(os.geteuid()).pw_name}",
+        "allow_anonymous false",
+        f"password_file {PASSWORDS}",
+        f"acl_file {ACCESS}",
+        "persistence false",
+        "retain_available false",
+        "set_tcp_nodelay true",
+        f"max_packet_size {MAX_PAYLOAD_BYTES + 1000}",
+        f"listener {port} {'127.0.0.1' * local_only}",
+        f"certfile {CERTIFICATE}",
+        f"keyfile {KEY}",
+        "# Otherwise one device could throw another off by taking its client id.",
+        "use_username_as_clientid true",
+    ]
+    write_file(folder / CONFIG, "\n".join(lines) + "\n", 0o600)
+
+
+def _password_line(credential: Credential) -> str:
+    salt = os.urandom(12)
+    hashed = hashlib.pbkdf2_hmac("sha512", credential.password.encode(), salt, _ITERATIONS)
+    return f"{credential.name}:$7${_ITERATIONS}${base64.b64encode(salt).decode()}${base64.b64encode(hashed).decode()}\n"
+
+
+def write_access(folder: Path, read_credentials: Callable[[], Sequence[Credential]]) -> None:
+    """The credentials are read under a lock, so a slower writer cannot bring a revoked one back."""
+    with (folder / ".access.lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        credentials = read_credentials()
+        prefix = credentials[0].prefix
+        rules = [
+            f"pattern write {up_topic(prefix, '%u')}",
+            f"pattern read {down_topic(prefix, '%u')}",
+            f"pattern read {down_topic(prefix, None)}",
+            f"user {AGGREGATOR}",
+            f"topic read {up_topic(prefix, '+')}",
+            f"topic write {down_topic(prefix, '+')}",
+            f"topic write {down_topic(prefix, None)}",
+        ]
+        write_file(folder / ACCESS, "\n".join(rules) + "\n", 0o600)
+        write_file(folder / PASSWORDS, "".join(map(_password_line, credentials)), 0o600)

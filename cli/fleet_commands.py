@@ -1,0 +1,78 @@
+"""`edgemapo fleet ...`"""
+
+import json as json_text
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ..core.address import PREFIX
+from .display import printable
+from .options import Json
+
+app = typer.Typer(no_args_is_help=True, help="Credentials, the broker's configuration, and the devices' health.")
+
+FleetOption = Annotated[Path, typer.Option(metavar="DIR", envvar="EDGEMAPO_FLEET", help="The fleet's folder.")]
+Name = Annotated[str, typer.Argument(help="A device's name.")]
+_HERE = Path("fleet")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    host: Annotated[list[str], typer.Option(help="Where devices find the broker. Repeat it for several.")],
+    port: Annotated[int, typer.Option(help="The broker's port.")] = 8883,
+    external: Annotated[bool, typer.Option("--external", help="Use an existing broker.")] = False,
+    ca: Annotated[Path | None, typer.Option(metavar="FILE", help="An existing broker's authority.")] = None,
+    prefix: Annotated[str, typer.Option(help="The first levels of every topic.")] = PREFIX,
+) -> None:
+    """Make a fleet: a certificate authority, and Mosquitto's certificate and configuration."""
+    from ..aggregator.fleet import init
+
+    hosts = init(folder, host, port=port, external=external, ca=ca, prefix=prefix).facts.aggregator.hosts
+    print(f"Made the fleet {folder}. Devices will try {', '.join(hosts)}. It holds secrets: keep a private copy.")
+
+
+@app.command()
+def revoke(name: Name, fleet: FleetOption = _HERE) -> None:
+    """Shut a device out. A running broker drops it within a second."""
+    from ..aggregator.fleet import Fleet
+
+    (opened := Fleet(fleet)).revoke(name)
+    print(f"Revoked {name}." + " Now remove its account from your broker." * opened.facts.external)
+
+
+def _ago(moment: float | None) -> str:
+    if moment is None:
+        return "never"
+    seconds = max(0, time.time() - moment)
+    unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("min", 60), ("s", 0)) if seconds >= 2 * pair[1])
+    return f"{seconds / (size or 1):.0f} {unit} ago"
+
+
+@app.command()
+def status(fleet: FleetOption = _HERE, json: Json = False) -> None:
+    """Show each device's last contact, version, rows of data and last crash."""
+    from ..aggregator.fleet_status import status
+
+    devices = status(fleet)
+    if json:
+        return print(json_text.dumps(devices, indent=2))
+    table = Table("Device", "State", "Last contact", "Version", "Rows", "Last crash", box=box.SIMPLE_HEAD)
+    for name, device in devices.items():
+        state = ": ".join(filter(None, (device["state"], device["reason"])))
+        cells = (name, state, _ago(device["last_contact"]), device["version"], device["rows"], device["last_crash"])
+        table.add_row(*(printable("-" if cell is None else str(cell)) for cell in cells))
+    Console(markup=False, highlight=False).print(table if devices else "No device has been flashed yet.")
+
+
+@app.command()
+def logs(name: Name, fleet: FleetOption = _HERE) -> None:
+    """Show the end of a device's log, as it last sent it."""
+    from ..aggregator.fleet_status import logs
+
+    print(printable(logs(fleet, name)))

@@ -1,0 +1,166 @@
+"""Says why a device cannot join, and what to do about it."""
+
+import importlib
+import os
+import platform
+import socket
+import ssl
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core.address import Address, up_topic
+from ..core.credential import Credential
+from ..core.errors import UserError
+from ..core.files import PathLike
+from ..core.lookup import candidates
+
+INSTALLED_KIT = "/etc/edgemapo"
+_WAIT_S = 5.0
+_NEEDED_BYTES = 100 << 20
+_RELEASED = 1_798_761_600  # 2027-01-01: no right clock is earlier
+
+
+class Finding(NamedTuple):
+    """`passed` is None for what is worth knowing but stops nothing."""
+
+    check: str
+    passed: bool | None
+    text: str
+
+
+def doctor(kit: PathLike = INSTALLED_KIT, *, data: PathLike | None = None) -> list[Finding]:
+    """Check this machine, the way to its fleet, and its data. A running client is off the broker for a moment."""
+    findings = [_finding("architecture", _architecture)]
+    if not findings[0].passed:
+        return findings
+    from .kit import read_kit
+
+    findings += [_clock(), _memory()]
+    try:
+        credential, options = read_kit(kit)
+    except UserError as error:
+        return [*findings, Finding("kit", False, str(error))]
+    return [*findings, _finding("data", lambda: _data(data or options.data)), *_network(credential)]
+
+
+def _finding(check: str, attempt: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check, True, attempt())
+    except (UserError, OSError) as error:
+        return Finding(check, False, str(error))
+
+
+def _architecture() -> str:
+    if sys.maxsize < 2**32:  # a 32-bit system can run on a 64-bit kernel, so uname would mislead
+        raise UserError("This is a 32-bit system, for which there is no ONNX Runtime. Install the 64-bit OS.")
+    summary = f"{platform.machine()}, Python {platform.python_version()}"
+    try:
+        return f"{summary}, ONNX Runtime {importlib.import_module('onnxruntime').__version__}"
+    except ImportError as error:
+        raise UserError(f"ONNX Runtime does not load on {summary}: {error}. Flash again for this system.") from None
+
+
+def _clock() -> Finding:
+    now = time.strftime("%Y-%m-%d %H:%M %Z")
+    if time.time() >= _RELEASED:
+        return Finding("clock", True, now)
+    advice = "A fleet's own broker does not mind, but logs will mislead. Run `sudo timedatectl set-ntp true`."
+    return Finding("clock", None, f"{now} is in the past. {advice}")
+
+
+def _memory() -> Finding:
+    from .memory import available_bytes
+
+    if (free := available_bytes()) is None:
+        return Finding("memory", None, "This system does not say how much is free.")
+    if free < _NEEDED_BYTES:
+        return Finding("memory", False, f"Only {free >> 20} MiB is free. Stop other programs, or use the Lite OS.")
+    return Finding("memory", True, f"{free >> 20} MiB free")
+
+
+def _data(path: PathLike) -> str:
+    from .data import read_table
+
+    table = read_table(path)
+    return f"{len(table.x):,} rows of shape {table.x.shape[1:]} in {Path(path)}"
+
+
+def _network(credential: Credential) -> Iterator[Finding]:
+    """Each check needs the one before, so they stop at the first that fails."""
+    address, found = credential.address, {}
+
+    def lookup() -> str:
+        for host in address.hosts:
+            with suppress(OSError):
+                for candidate in candidates(host):
+                    found[candidate] = socket.getaddrinfo(candidate, address.port)[0][4][0]
+        if not found:
+            raise UserError(
+                f"None of {', '.join(address.hosts)} resolves. Check the Wi-Fi, and that `edgemapo serve` is running."
+            )
+        return ", ".join(dict.fromkeys(map(str, found.values())))
+
+    steps = {
+        "name lookup": lookup,
+        "TLS": lambda: _tls(address, list(found)),
+        "credential": lambda: _credential(credential),
+        "topic rights": lambda: _topic_rights(credential),
+    }
+    for check, attempt in steps.items():
+        yield (finding := _finding(check, attempt))
+        if not finding.passed:
+            return
+
+
+def _tls(address: Address, hosts: list[str]) -> str:
+    from ..core.link import tls_context
+
+    faults = []
+    for host in hosts:
+        try:
+            with (
+                socket.create_connection((host, address.port), _WAIT_S) as plain,
+                tls_context(address).wrap_socket(plain, server_hostname=host) as secure,
+            ):
+                return f"{host}:{address.port} is this fleet's broker ({secure.version()})"
+        except ssl.SSLCertVerificationError as error:
+            fix = "Serve the fleet folder that this device was flashed from, or flash it again."
+            faults.append(f"{host}:{address.port} is not this fleet's broker ({error.verify_message}). {fix}")
+        except OSError as error:
+            fix = "Start `edgemapo serve --fleet`, and open that port in the firewall."
+            faults.append(f"No TLS at {host}:{address.port} ({error.strerror or error}). {fix}")
+    raise UserError(" ".join(faults))
+
+
+def _credential(credential: Credential) -> str:
+    from .client import device_link
+
+    link = device_link(credential.address, credential.name, _WAIT_S)
+    try:
+        with link:
+            return f"accepted as {credential.name}"
+    except UserError:
+        raise UserError(f"Not let in: {link.failure}. If the device was revoked, flash it again.") from None
+
+
+def _topic_rights(credential: Credential) -> str:
+    """A broker denies in silence, so only an answer from the aggregator proves both directions."""
+    from ..core import messages
+    from ..core.link import Delivery
+    from .client import device_link
+
+    name, deadline = os.urandom(4).hex(), time.monotonic() + _WAIT_S
+    with device_link(credential.address, credential.name, _WAIT_S) as link:
+        while time.monotonic() < deadline:
+            link.publish(up_topic(credential.prefix, credential.name), messages.encode(messages.Fetch(name, 0, 1)))
+            event = link.receive(0.5)
+            if isinstance(event, Delivery) and event.payload == messages.encode(messages.Chunk(name, 0, b"")):
+                return "the aggregator answers"
+    raise UserError(
+        "No answer from the aggregator. Start `edgemapo serve`; if it is running, give the broker the fleet's "
+        "`access` rules."
+    )
