@@ -2,9 +2,10 @@ import os
 
 import numpy as np
 import pytest
+from hypothesis import settings
+
 from edgemapo.aggregator.embedded_broker import embedded_broker, free_port
 from edgemapo.export.exporter import export
-from hypothesis import settings
 from support.brokers import Mosquitto
 from support.processes import Processes
 from support.task import blobs, tiny_model

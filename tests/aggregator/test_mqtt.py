@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+
 from edgemapo.aggregator.embedded_broker import free_port
 from edgemapo.aggregator.report import report
 from edgemapo.aggregator.serve import serve

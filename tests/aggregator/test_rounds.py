@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+
 from edgemapo.core import codec
 from edgemapo.core.errors import UserError
 from edgemapo.core.messages import Fetch, Invitation, Update

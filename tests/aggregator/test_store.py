@@ -1,4 +1,5 @@
 import pytest
+
 from edgemapo.aggregator.report import report
 from edgemapo.aggregator.store import write_run
 from edgemapo.cli.simulate import simulate

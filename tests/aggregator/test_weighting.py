@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
 from edgemapo.aggregator.mixing import Contribution, mix
 from edgemapo.aggregator.settings import Settings
 from edgemapo.aggregator.weighting import capped, entropy_weights
 from edgemapo.core.layout import Block, Layout
-from hypothesis import given
-from hypothesis import strategies as st
 
 
 def test_entropy_weights_worked_by_hand():

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from edgemapo.cli.smartwatch import window_starts
 from support.conversation import digests
 from support.processes import program, run

@@ -2,6 +2,7 @@ import json
 import zipfile
 
 import pytest
+
 from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import UserError
 

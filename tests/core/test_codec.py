@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
 from edgemapo.core import codec
 from edgemapo.core.errors import PeerError
 from edgemapo.core.layout import Block, Layout
-from hypothesis import given
-from hypothesis import strategies as st
 
 GRID = 2.0**-20
 LAYOUT = Layout((Block(70, 7, "sign", grid=GRID), Block(33, 1), Block(4, role="statistics"), Block(9, role="frozen")))

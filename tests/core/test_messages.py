@@ -2,12 +2,13 @@ from contextlib import suppress
 
 import msgpack
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
 from edgemapo.core import messages as m
 from edgemapo.core.errors import PeerError
 from edgemapo.core.replay import Entry
 from edgemapo.core.transfer import Channel
-from hypothesis import given
-from hypothesis import strategies as st
 
 STAMP = m.Stamp(9, 0, 3, m.TRAIN)
 

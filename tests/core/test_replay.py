@@ -2,11 +2,12 @@ import hashlib
 from statistics import NormalDist
 
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
 from edgemapo.core import codec, seeds
 from edgemapo.core.layout import Block, Layout
 from edgemapo.core.replay import Entry, replay
-from hypothesis import given
-from hypothesis import strategies as st
 
 GRID = 2.0**-20
 LAYOUT = Layout(

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import cross_entropy, pad
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
 from edgemapo.cli.simulate import simulate
 from edgemapo.edge_client.trainer import batches
 from support.task import blobs, tiny_model
-from torch.nn.functional import cross_entropy, pad
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 ROUNDS, STEPS, TABLE = 5, 4, blobs()
 ROWS = {name: rows[~TABLE.is_test[rows]] for name, rows in TABLE.owners().items()}

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
 from edgemapo.cli.smartwatch import BUNDLE
 from edgemapo.core.bundle import Bundle
 from edgemapo.edge_client.data import Dataset
 from edgemapo.edge_client.trainer import Trainer
 from edgemapo.export.exporter import export
 from edgemapo.models import TASKS
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 PARAMETERS = {
     "cnn-11k": 11_274,

@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+
 from edgemapo.aggregator.report import report
 from edgemapo.core.errors import UserError
 

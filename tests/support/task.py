@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
-from edgemapo.edge_client.data import Table
 from torch import nn
+
+from edgemapo.edge_client.data import Table
 
 NAMES = ("ann", "bo", "cy", "di")
 
