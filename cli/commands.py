@@ -13,6 +13,7 @@ from ..core.errors import UserError
 from ..edge_client.commands import COMMANDS as DEVICE_COMMANDS
 from . import fleet_commands
 from .display import progress, show_report
+from .flash_command import flash
 from .options import BundlePath, Json, RunOut, TestData, with_settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -112,6 +113,8 @@ def report(run: Annotated[Path, typer.Argument(help="A run's folder.")], json: J
 
     show_report(report(run), json)
 
+
+app.command()(flash)
 
 # Listed here for --help; `main` has handed them over by now.
 for _name, _meaning in DEVICE_COMMANDS.items():
