@@ -10,6 +10,7 @@ from typing import IO
 
 from ...core.errors import UserError
 from .kit import Kit, write_archive
+from .on_device.install import PYTHON
 
 _URL = re.compile(r"ssh://(?P<user>\w[\w.-]*@)?(?P<host>\w[\w.-]*|\[[0-9A-Fa-f:.]+\])(:(?P<port>\d{1,5}))?/?")
 _PROBE = (
@@ -34,7 +35,7 @@ class Host:
 
     def probe(self) -> tuple[str, str, int]:
         """Its Python, processor and free bytes."""
-        found = re.search(r"edgemapo (\S+) (\S+) (\w+) (\d+)", self._run(["python3", "-c", _PROBE]))
+        found = re.search(r"edgemapo (\S+) (\S+) (\w+) (\d+)", self._run([PYTHON, "-c", _PROBE]))
         if not found:
             raise UserError(f"{self} did not run Python. Give a user who has a shell there.")
         if found[3] != "True":

@@ -21,6 +21,7 @@ else:
 FORMAT = 1
 MANIFEST_FILE, SYSTEM_FILE, DATA_FOLDER = "kit.json", "system.json", "data"
 USER = "edgemapo"
+PYTHON = "/usr/bin/python3"  # one found on PATH may be in a home folder, out of the service's reach
 KIT = Path(__file__).resolve().parent
 PROGRAM, SETTINGS, DATA = Path("/opt/edgemapo"), Path("/etc/edgemapo"), Path("/srv/edgemapo")
 SENSOR_GROUPS = ("video", "i2c")  # vcgencmd, and power monitors on the I2C bus; anyone may read hwmon
@@ -54,7 +55,7 @@ def unpack(names: list[str]) -> Path:
     compileall.compile_dir(new / "edgemapo", quiet=1)
     # This also compiles the libraries' modules that the client uses, which the service has no right to do.
     load = "import sys; sys.path.insert(0, sys.argv[1]); import onnxruntime, edgemapo.edge_client.client"
-    system.run(sys.executable, "-I", "-S", "-c", load, str(new))
+    system.run(PYTHON, "-I", "-S", "-c", load, str(new))
     return new
 
 
@@ -69,7 +70,7 @@ def create_user() -> None:
 
 def install_program(new: Path) -> None:
     replace(new, PROGRAM / "lib")
-    launcher = f'#!/bin/sh\nPYTHONPATH={PROGRAM}/lib exec {sys.executable} -P -S -m edgemapo.edge_client "$@"\n'
+    launcher = f'#!/bin/sh\nPYTHONPATH={PROGRAM}/lib exec {PYTHON} -P -S -m edgemapo.edge_client "$@"\n'
     system.write(PROGRAM / "edgemapo", launcher, 0o755)
     system.link(Path("/usr/local/bin/edgemapo"), PROGRAM / "edgemapo")
 
@@ -135,6 +136,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-start", action="store_true", help="leave the service for the next boot to start")
     try:
+        if not os.path.samefile(sys.executable, PYTHON):
+            os.execv(PYTHON, [PYTHON, "-B", *sys.argv])
         install(start=not parser.parse_args().no_start)
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error.stderr}\nerror: {error.cmd[0]} ended with status {error.returncode}. Mend that and retry.")

@@ -1,0 +1,96 @@
+import pytest
+
+from edgemapo.cli.flash import flash
+from edgemapo.core.errors import UserError
+from edgemapo.export.flashing.device import Device, client_options
+from edgemapo.export.flashing.device_list import read_list
+from support.processes import refusal
+
+WIFI = {"wifi": "home", "wifi_password": "long enough", "wifi_country": "GB"}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("system", "files", "settings", "message"),
+    [
+        ("bookworm", {"kernel7l.img": ""}, {}, "32-bit"),
+        ("ubuntu", {"config.txt": "[all]\n"}, {}, "32-bit"),
+        ("bookworm", {"issue.txt": "Raspberry Pi reference 2023-05-03"}, {}, "older than Bookworm"),
+        ("bookworm", {"issue.txt": "Raspberry Pi reference 2025-10-01"}, {}, "--python"),
+        ("bookworm", {"cmdline.txt": "systemd.run=/boot/mine.sh"}, {}, "another script"),
+        ("trixie", {"user-data": "#!/bin/sh\n"}, {}, "#cloud-config"),
+        ("trixie", {"user-data": "#cloud-config\na: ["}, {}, "not a YAML"),
+        ("trixie", {}, {"name": "$(reboot)"}, "cannot name a device"),
+        ("trixie", {}, {"name": "Zoë's pi"}, "cannot name a device"),
+        ("trixie", {}, {"hostname": "a b"}, "host name"),
+        ("trixie", {}, {"python": "3.9"}, "no kit for Python 3.9"),
+        ("trixie", {}, {"data": "/no/such.npz"}, "no data at"),
+        ("trixie", {}, {"data_path": "here.npz"}, "slash"),
+        ("trixie", {}, {"options": {"thread": "2"}}, "Did you mean threads"),
+        ("trixie", {}, {"options": {"threads": "two"}}, "expected int"),
+        ("trixie", {}, {"ssh_key": __file__}, "not a public SSH key"),
+        ("trixie", {}, WIFI | {"wifi": "a\nb"}, "cannot name a Wi-Fi"),
+        ("trixie", {}, WIFI | {"wifi_password": "short"}, "8 to 63"),
+        ("trixie", {}, WIFI | {"wifi_password": None}, "EDGEMAPO_WIFI_PASSWORD"),
+        ("trixie", {}, WIFI | {"wifi_country": None}, "country"),
+    ],
+)
+def test_a_refusal_changes_neither_card_nor_fleet(tmp_path, fleet, card, system, files, settings, message):
+    target, before = card(system, files), contents(tmp_path)
+    with pytest.raises(UserError, match=message):
+        flash(target, fleet=fleet, **{"name": "pi"} | settings)
+    assert contents(tmp_path) == before
+
+
+def test_a_folder_of_other_things_and_an_unmounted_card_are_refused(tmp_path, fleet):
+    before = contents(tmp_path)
+    for target in (tmp_path, tmp_path / "bootfs"):
+        assert "not a Raspberry Pi's boot partition" in refusal("flash", target, "--fleet", fleet, "--name", "pi")
+    assert contents(tmp_path) == before
+
+
+def test_a_password_in_a_url_is_not_repeated(fleet):
+    with pytest.raises(UserError, match="ssh://user@host") as error:
+        flash("ssh://pi:hunter2@127.0.0.1", fleet=fleet, name="pi")
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_wifi_key_is_that_of_ieee_802_11i():
+    wifi = Device("pi", wifi="IEEE", wifi_password="password", wifi_country="gb").system_settings()["wifi"]
+    assert wifi["key"] == "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"
+
+
+def test_options_take_their_fields_types():
+    assert client_options({"threads": "2"}) == client_options({"threads": 2}) == {"threads": 2}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'name,data_path,wifi\na,/d.npz,"Café; 1,2"\nb,,\n',
+        '\ufeffOur Pis\r\n\r\nName; Data Path ;Wi-Fi;\r\n a ;/d.npz;"Café; 1,2";\r\n;;;\r\nb\r\n',
+        "NAME\tDATA-PATH\tWIFI\na\t/d.npz\tCafé; 1,2\nb",
+    ],
+)
+def test_lists_are_read_as_spreadsheets_save_them(tmp_path, text):
+    (path := tmp_path / "list.csv").write_bytes(text.encode())
+    assert read_list(path) == [{"name": "a", "data_path": "/d.npz", "wifi": "Café; 1,2"}, {"name": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name\na\nA", "row 3.*repeated"),
+        ("name,hostnme\na,b", "Did you mean hostname"),
+        ("name,wifi\na,b,c", "row 2.*no heading"),
+        ("a,b", "no name column"),
+        ("name\n", "no device"),
+    ],
+)
+def test_a_bad_list_names_its_fault(tmp_path, text, message):
+    (path := tmp_path / "list.csv").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_list(path)
