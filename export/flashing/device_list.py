@@ -9,14 +9,14 @@ from ...core.errors import UserError
 from .device import OPTIONS, check_known
 
 COLUMNS = ("name", "target", "data", "data_path", "hostname", "wifi", "wifi_password", "wifi_country", "ssh_key")
-_VERBATIM = ("wifi", "wifi_password")  # where a space at either end may be meant
+_NOTES = ("notes", "remarks", "comment")  # for people, and ignored
 
 
 def read_list(path: Path) -> list[dict[str, str]]:
     """Each device's filled cells. Files are relative to the list."""
     header, rows = _table(path)
     for column in filter(None, header):
-        check_known(column, [*COLUMNS, *OPTIONS], f"a column that {path} may have")
+        check_known(column, [*COLUMNS, *OPTIONS, *_NOTES], f"a column that {path} may have")
         if header.count(column) > 1:
             raise UserError(f"{path} has two {column} columns. Remove one.")
     devices: dict[str, dict[str, str]] = {}
@@ -26,7 +26,12 @@ def read_list(path: Path) -> list[dict[str, str]]:
             continue
         if any(index >= len(header) or not header[index] for index in filled):
             raise UserError(f"{path}, row {number}: a cell has no heading. Add one, or quote text that holds commas.")
-        row = {header[i]: cell if header[i] in _VERBATIM else cell.strip() for i, cell in filled.items()}
+        if any(header[index] in ("wifi", "wifi_password") and cell != cell.strip() for index, cell in filled.items()):
+            raise UserError(
+                f"{path}, row {number}: the Wi-Fi name or password starts or ends with a space. "
+                "Remove it, or if it is meant, give that network with --wifi."
+            )
+        row = {header[index]: cell.strip() for index, cell in filled.items() if header[index] not in _NOTES}
         if "name" not in row or row["name"].lower() in devices:
             raise UserError(f"{path}, row {number}: the name is missing or repeated. Give each device its own.")
         for column in row.keys() & {"data", "ssh_key", "target"}:

@@ -72,7 +72,7 @@ def test_options_take_their_fields_types():
     [
         'name,data_path,wifi\na,/d.npz,"Café; 1,2"\nb,,\n',
         '\ufeffOur Pis\r\n\r\nName; Data Path ;Wi-Fi;\r\n a ;/d.npz;"Café; 1,2";\r\n;;;\r\nb\r\n',
-        "NAME\tDATA-PATH\tWIFI\na\t/d.npz\tCafé; 1,2\nb",
+        "NAME\tDATA-PATH\tWIFI\tNotes\na\t/d.npz\tCafé; 1,2\tby the door\nb",
     ],
 )
 def test_lists_are_read_as_spreadsheets_save_them(tmp_path, text):
@@ -86,6 +86,7 @@ def test_lists_are_read_as_spreadsheets_save_them(tmp_path, text):
         ("name\na\nA", "row 3.*repeated"),
         ("name,hostnme\na,b", "Did you mean hostname"),
         ("name,wifi\na,b,c", "row 2.*no heading"),
+        ("name, wifi\na, home", "row 2.*space"),
         ("a,b", "no name column"),
         ("name\n", "no device"),
     ],
