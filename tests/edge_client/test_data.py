@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from edgemapo.core.bundle import Rows
 from edgemapo.core.errors import UserError
 from edgemapo.edge_client.data import Table, prepare, read_table
