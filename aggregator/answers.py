@@ -5,20 +5,34 @@ import math
 from ..core import codec
 from ..core.errors import PeerError
 from ..core.layout import Layout
-from ..core.messages import EVALUATE, FINISH, TRAIN, Answer, Proof, Score, Update
+from ..core.messages import (
+    EVALUATE,
+    FINISH,
+    PROFILE,
+    TRAIN,
+    Answer,
+    EnergySource,
+    Health,
+    Profile,
+    Proof,
+    Score,
+    Update,
+)
 from .mixing import Contribution
 
-Accepted = Contribution | Score | Proof
-_EXPECTED = {EVALUATE: Score, TRAIN: Update, FINISH: Proof}
+Accepted = Contribution | Score | Proof | Profile
+_EXPECTED = {PROFILE: Profile, EVALUATE: Score, TRAIN: Update, FINISH: Proof}
 
 
 def accept(answer: Answer, layout: Layout) -> Accepted:
     """The answer ready for use, or PeerError."""
     if not isinstance(answer, _EXPECTED[answer.stamp.phase]):
         raise PeerError("malformed", f"a {type(answer).__name__} does not answer this phase")
-    if any(amount is not None and amount < 0 for amount in vars(answer.usage).values()):
+    usage = answer.usage
+    amounts = [amount for part in (*usage.spans.values(), usage.energy) if part for amount in vars(part).values()]
+    if min(usage.bytes_up, usage.bytes_down, usage.catch_up_bytes, *filter(None, amounts)) < 0:
         raise PeerError("malformed", "its usage is negative")
-    if isinstance(answer, Proof):
+    if isinstance(answer, Proof | Profile):
         return answer
     if not math.isfinite(answer.loss):
         raise PeerError("non-finite", f"the loss is {answer.loss}")
@@ -29,3 +43,10 @@ def accept(answer: Answer, layout: Layout) -> Accepted:
     if answer.rows < 1 or answer.vectors.keys() != {"b"}:
         raise PeerError("malformed", "an update needs rows and the vector b")
     return Contribution(answer.rows, answer.loss, codec.decode(answer.vectors["b"], layout))
+
+
+def trimmed(health: Health) -> Health:
+    """With its texts cut to what we store."""
+    source = health.energy_source
+    source = source and EnergySource(source.name[:40], source.covers[:120], source.estimated)
+    return Health(health.version[:40], health.board[:80], health.rows, health.crash[:300], health.log[-8192:], source)

@@ -41,6 +41,8 @@ def report(run: PathLike) -> dict[str, Any]:
                 "fedavg_bytes_each_way": account.updates * model_bytes,
                 "energy_joules": None,
                 "energy_source": "unknown",
+                "version": account.version,
+                "board": account.board,
                 "round": account.round,
                 "model_digest": account.digest,
             }

@@ -28,6 +28,8 @@ class Account:
     rows: int | None = None
     round: int = -1
     digest: str | None = None
+    version: str | None = None
+    board: str | None = None
 
     def rebooted(self, boot: int) -> None:
         self.boot, self.boot_bytes_up, self.boot_bytes_down = boot, 0, 0
@@ -39,10 +41,9 @@ class Account:
         self.boot_bytes_up, self.boot_bytes_down = usage.bytes_up, usage.bytes_down
         self.bytes_up += up
         self.bytes_down += down
-        if usage.cpu_us is not None:
-            self.cpu_us = (self.cpu_us or 0) + usage.cpu_us
-        if usage.peak_rss_kib is not None:
-            self.peak_rss_kib = max(self.peak_rss_kib or 0, usage.peak_rss_kib)
+        for span in usage.spans.values():
+            self.cpu_us = (self.cpu_us or 0) + span.cpu_us
+            self.peak_rss_kib = max(self.peak_rss_kib or 0, span.peak_rss_kib)
         return dataclasses.replace(usage, bytes_up=up, bytes_down=down)
 
 

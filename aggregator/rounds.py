@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ..core import codec
 from ..core.errors import PeerError, UserError
-from ..core.messages import EVALUATE, FINISH, TRAIN, Score, Stamp, Training
+from ..core.messages import EVALUATE, FINISH, PROFILE, TRAIN, Profile, Score, Stamp, Training
 from ..core.replay import Entry
 from ..core.schema import field_values
 from ..edge_client.data import Table, prepare
@@ -18,6 +18,7 @@ from .history import History
 from .mixing import Contribution, mix
 from .roster import sample
 from .settings import Settings
+from .spending import record_energy, usage_columns
 from .store import TEST_SET, Store
 from .switchboard import Exchange, Publish, Switchboard
 
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Waiting = Generator[None, None, T]
 _GATHER_S = 2.0
 _DIVERGED_ATTEMPTS = 3
+_PROFILE_PATIENCE = 30  # deadlines
 
 
 def local_rate(settings: Settings, round: int) -> float:
@@ -71,6 +73,9 @@ class Aggregator:
         self.store.set_fact("finished", False)
         self._next_attempt()
         yield from self._gather()
+        if settings.profile and not self.store.one("SELECT 1 FROM profiles"):
+            names = self.switchboard.names("ready", "fetching", "declined")
+            self._record((yield from self._exchange(PROFILE, names, patience=_PROFILE_PATIENCE)))
         while True:
             last = history.round >= settings.rounds
             due = history.round and settings.evaluate_every and history.round % settings.evaluate_every == 0
@@ -186,14 +191,22 @@ class Aggregator:
     def _record(self, exchange: Exchange, weights: dict[str, float] | None = None) -> None:
         """An update is filed under the round that it makes; other answers under the round that they saw."""
         phase = exchange.stamp.phase
+        round = exchange.stamp.round + (phase == TRAIN)
         for name, answer in exchange.answers.items():
+            usage, health = exchange.usage[name], self.switchboard.members[name].health
             self.store.put(
                 "answers",
-                round=exchange.stamp.round + (phase == TRAIN),
+                round=round,
                 phase=phase,
                 device=name,
                 rows=getattr(answer, "rows", None),
                 loss=getattr(answer, "loss", None),
                 weight=weights and weights[name],
-                **vars(exchange.usage[name]),
+                **usage_columns(usage),
             )
+            if (energy := usage.energy) and health and health.energy_source:
+                spent = {"joules": energy.millijoules / 1000, "metered_s": energy.metered_ms / 1000}
+                idle_watts = energy.idle_milliwatts and energy.idle_milliwatts / 1000
+                record_energy(self.store, round, name, health.energy_source, **spent, idle_watts=idle_watts)
+            if isinstance(answer, Profile):
+                self.store.put("profiles", device=name, json=answer.json)

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..core.bundle import Bundle
+from ..core.bundle import Bundle, kind_of
 from ..core.codec import BITS
 from ..core.errors import UserError
 from ..core.schema import parse
@@ -22,6 +22,7 @@ class Settings:
 
     preset: str = _setting("default", "The preset that the other settings start from.")
     layout: str = _setting("default", "Which of the bundle's layouts to train.")
+    k: int = _setting(0, "One of the sizes of B that the bundle offers; 0 is its usual one.", 0)
     rounds: int = _setting(200, "Rounds in all.", 0)
     seed: int = _setting(0, "Seeds A, the cohorts, the batches and the rounding.", 0, 2**32)
     min_devices: int = _setting(0, "Devices to wait for; 0 starts two seconds after the first.", 0)
@@ -39,6 +40,7 @@ class Settings:
     weighting: Literal["entropy", "rows", "uniform"] = _setting("entropy", "How updates are weighted.")
     tau: float = _setting(1.0, "The temperature of the entropy weights.", 1e-6)
     guards: bool = _setting(True, "Cap each device's weight, row count and update length.")
+    profile: bool = _setting(False, "Have every device test the memory claim before the first round.")
 
     def __post_init__(self) -> None:
         for setting in dataclasses.fields(self):
@@ -62,7 +64,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 # These name the run's log, so a resumed run keeps them.
-_FIXED = ("preset", "layout", "seed")
+_FIXED = ("preset", "k", "seed")
 
 
 def _known(name: str, names: list[str], what: str) -> None:
@@ -87,5 +89,20 @@ def resolve(bundle: Bundle, chosen: dict[str, Any], stored: dict[str, Any] | Non
         settings = parse(Settings, (stored or PRESETS[preset]) | chosen)
     except ValueError as error:
         raise UserError(f"Bad setting: {error}.") from None
-    bundle.layout(settings.layout)
-    return dataclasses.replace(settings, rate=settings.rate or bundle.manifest.rates[settings.layout])
+    layout = _sized(bundle, settings.layout, settings.k)
+    if stored and layout != stored["layout"]:
+        raise UserError(f"This run began with layout {stored['layout']}, not {layout}. Keep it, or give a new --out.")
+    return dataclasses.replace(settings, layout=layout, rate=settings.rate or bundle.manifest.rates[layout])
+
+
+def _sized(bundle: Bundle, layout: str, k: int) -> str:
+    """The name of the layout of that kind whose B has about `k` numbers."""
+    bundle.layout(layout)
+    offered = {name: each.k for name, each in bundle.manifest.layouts.items() if kind_of(name) == kind_of(layout)}
+    if not k or layout == "fedavg":
+        return layout
+    nearest = min(offered, key=lambda name: abs(math.log(offered[name] / k)))
+    if not 0.8 <= offered[nearest] / k <= 1.25:
+        sizes = ", ".join(map(str, sorted(offered.values())))
+        raise UserError(f"{bundle.path} offers k of {sizes}, not {k}. Choose one, or export with --sweep {k}.")
+    return nearest

@@ -30,8 +30,16 @@ CREATE TABLE rounds (
     round INTEGER PRIMARY KEY, digest BLOB, time REAL, invited INTEGER, rate REAL, loss REAL);
 CREATE TABLE answers (
     round INTEGER, phase INTEGER, device TEXT, rows INTEGER, loss REAL, weight REAL,
-    bytes_up INTEGER, bytes_down INTEGER, cpu_us INTEGER, peak_rss_kib INTEGER,
+    bytes_up INTEGER, bytes_down INTEGER, catch_up_bytes INTEGER,
+    catch_up_wall_us INTEGER, catch_up_cpu_us INTEGER, catch_up_peak_rss_kib INTEGER, catch_up_millijoules INTEGER,
+    work_wall_us INTEGER, work_cpu_us INTEGER, work_peak_rss_kib INTEGER, work_millijoules INTEGER,
+    transfer_wall_us INTEGER, transfer_cpu_us INTEGER, transfer_peak_rss_kib INTEGER, transfer_millijoules INTEGER,
+    swap_kib INTEGER, temperature_c INTEGER, throttled INTEGER,
     PRIMARY KEY (round, phase, device)) WITHOUT ROWID;
+CREATE TABLE energy (
+    round INTEGER, device TEXT, source TEXT, covers TEXT, estimated INTEGER,
+    joules REAL, metered_s REAL, above_idle_joules REAL);
+CREATE TABLE profiles (device TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE scores (
     round INTEGER, device TEXT, rows INTEGER, loss REAL, accuracy REAL, tallies TEXT,
     PRIMARY KEY (round, device)) WITHOUT ROWID;

@@ -25,6 +25,7 @@ from ..core.messages import (
     Health,
     Invitation,
     Poll,
+    Profile,
     Proof,
     Score,
     Stamp,
@@ -36,7 +37,7 @@ from ..core.messages import (
     snapshot_name,
 )
 from ..core.transfer import Channel, serve_chunk
-from .answers import Accepted, accept
+from .answers import Accepted, accept, trimmed
 from .history import History
 from .roster import MAX_DEVICES, Member, store_account, stored_accounts
 from .store import Store
@@ -64,9 +65,8 @@ class Switchboard:
     def __init__(self, store: Store, history: History, publish: Publish) -> None:
         self._store, self._history, self._publish = store, history, publish
         settings, bundle = store.settings, history.bundle
-        self.announcement = Announcement(
-            store.fact("run"), settings.seed, settings.layout, bundle.sha256, bundle.path.stat().st_size
-        )
+        sizes = bundle.path.stat().st_size, sum(bundle.manifest.memory(settings.layout).values())
+        self.announcement = Announcement(store.fact("run"), settings.seed, settings.layout, bundle.sha256, *sizes)
         self.members: dict[str, Member] = {}
         for name, account in stored_accounts(store).items():
             self._member(name).account = account
@@ -117,12 +117,13 @@ class Switchboard:
                 case Departure(boot):
                     if boot == member.account.boot:  # a dead process's will can arrive after its successor
                         self._excuse(member, "offline")
-                case Update() | Score() | Proof():
+                case Update() | Score() | Proof() | Profile():
                     self._on_answer(member, message)
                 case Fetch():
                     self._on_fetch(member, message)
-                case Health(version, board, rows, crash, text):
-                    member.health = Health(version[:40], board[:80], rows, crash[:300], text[-8192:])
+                case Health():
+                    member.health = health = trimmed(message)
+                    member.account.version, member.account.board = health.version, health.board
                 case None:
                     pass
                 case _:

@@ -26,7 +26,7 @@ FORMAT = 1
 MAX_WEIGHTS = 1 << 29
 MAX_MANIFEST_BYTES = 16 << 20
 MAX_GRAPH_BYTES = 256 << 20
-INFERENCE = "inference"  # the graph that belongs to no layout
+INFERENCE, PLAIN_SGD = "inference", "sgd"  # the graphs that belong to no layout
 _MANIFEST, _WEIGHTS = "manifest.json", "weights.f32"
 
 
@@ -51,7 +51,10 @@ class Rows:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`tensors` lie end to end in the weights. `rates` gives each layout's default step size."""
+    """`tensors` lie end to end in the weights. `rates` gives each layout's default step size.
+
+    `scratch_bytes` is the most that each graph's intermediate values take at once, in its order of nodes.
+    """
 
     name: str
     rows: Rows
@@ -59,6 +62,7 @@ class Manifest:
     tensors: tuple[Tensor, ...]
     layouts: dict[str, Layout]
     rates: dict[str, float]
+    scratch_bytes: dict[str, int] = field(default_factory=dict)
     sha256: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT
 
@@ -79,10 +83,25 @@ class Manifest:
     def parameters(self) -> int:
         return sum(tensor.size for tensor in self.tensors if tensor.role != "statistics")
 
+    def memory(self, graph: str) -> dict[str, int]:
+        """The bytes that running `graph` adds to an idle client, by what they hold. Computed, not measured."""
+        layout = self.layouts.get(graph)
+        return {
+            "weights": 4 * self.weight_count,
+            "activations": self.scratch_bytes.get(graph, 0) + 4 * self.batch_rows * math.prod(self.rows.shape),
+            "a": 4 * layout.a_size if layout else 0,
+            "b": 3 * 4 * layout.k if layout else 0,  # B, its gradient and its step sizes
+        }
+
     def views(self, weights: Floats) -> list[Floats]:
         """Each tensor as a view of `weights` (d,)."""
         pieces = np.split(weights, np.cumsum([tensor.size for tensor in self.tensors])[:-1])
         return [piece.reshape(tensor.shape) for piece, tensor in zip(pieces, self.tensors, strict=True)]
+
+
+def kind_of(layout: str) -> str:
+    """A layout of the sweep is named like `paper-k250`."""
+    return layout.partition("-")[0]
 
 
 def graph_member(engine: str, graph: str) -> str:

@@ -13,7 +13,7 @@ PROTOCOL = 1
 MAX_PAYLOAD_BYTES = 300_000  # larger messages travel in chunks; Mosquitto 2.1 refuses 2 MB
 
 # The phases, in the order in which they can follow each other on one model.
-EVALUATE, TRAIN, FINISH = 0, 2, 3
+PROFILE, EVALUATE, TRAIN, FINISH = -1, 0, 2, 3
 
 
 @dataclass(frozen=True, order=True)
@@ -28,13 +28,14 @@ class Stamp:
 
 @dataclass(frozen=True)
 class Announcement:
-    """The run, and all that stays fixed during it."""
+    """The run, and all that stays fixed during it. `memory_bytes` is what it adds to an idle client."""
 
     run: int
     seed: int
     layout: str
     bundle_sha256: bytes
     bundle_bytes: int
+    memory_bytes: int
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,15 @@ class Departure:
 
 
 @dataclass(frozen=True)
+class EnergySource:
+    """`covers` says what is inside the measurement, such as the CPU package or the whole board."""
+
+    name: str
+    covers: str
+    estimated: bool = False
+
+
+@dataclass(frozen=True)
 class Health:
     """What someone with no screen on the device needs to know about it."""
 
@@ -100,16 +110,50 @@ class Health:
     rows: int | None = None
     crash: str = ""
     log: str = ""
+    energy_source: EnergySource | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    """One kind of activity since the last answer. `millijoules` is None where the meter cannot resolve it."""
+
+    wall_us: int
+    cpu_us: int
+    peak_rss_kib: int
+    millijoules: int | None = None
+
+
+@dataclass(frozen=True)
+class Energy:
+    """Since the last report that had any, so that spans too short to resolve still add up."""
+
+    millijoules: int
+    metered_ms: int
+    idle_milliwatts: int | None = None
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What an answer cost. Bytes are totals since the process joined the run, so a lost answer loses none."""
+    """What an answer cost. Bytes are totals since the process joined the run, so a lost answer loses none.
+
+    `work` is training or evaluating. `transfer` is all the rest: sending, receiving and waiting.
+    """
 
     bytes_up: int
     bytes_down: int
-    cpu_us: int | None = None
-    peak_rss_kib: int | None = None
+    catch_up_bytes: int = 0
+    catch_up: Span | None = None
+    work: Span | None = None
+    transfer: Span | None = None
+    swap_kib: int | None = None
+    temperature_c: int | None = None
+    throttled: int | None = None
+    energy: Energy | None = None
+
+    @property
+    def spans(self) -> dict[str, Span]:
+        named = {"catch_up": self.catch_up, "work": self.work, "transfer": self.transfer}
+        return {name: span for name, span in named.items() if span}
 
 
 @dataclass(frozen=True)
@@ -152,6 +196,15 @@ class Proof:
 
 
 @dataclass(frozen=True)
+class Profile:
+    """The device's own test of the memory claim, as JSON."""
+
+    stamp: Stamp
+    usage: Usage
+    json: str
+
+
+@dataclass(frozen=True)
 class Offer:
     """Stands in for a message too large to send: the receiver fetches it under `name`."""
 
@@ -175,11 +228,11 @@ class Chunk:
     data: bytes
 
 
-Answer = Update | Score | Proof
+Answer = Update | Score | Proof | Profile
 Message = Announcement | Invitation | Poll | Status | Departure | Answer | Offer | Fetch | Chunk | Health
 
 # A message's place here is its number on the wire: only append.
-_KINDS = (Announcement, Invitation, Poll, Status, Departure, Update, Score, Proof, Offer, Fetch, Chunk, Health)
+_KINDS = (Announcement, Invitation, Poll, Status, Departure, Update, Score, Proof, Offer, Fetch, Chunk, Health, Profile)
 
 
 def encode(message: Message) -> bytes:

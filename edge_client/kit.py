@@ -14,10 +14,15 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Options:
-    """How this device's client runs. `data` is absolute, or relative to the kit."""
+    """How this device's client runs. `data` is absolute, or relative to the kit. docs/metering.md has the rest."""
 
     data: str = "data.npz"
     threads: int = 1
+    meter: str = "auto"
+    shunt_ohms: float = 0.0
+    memory_budget_mib: int = 0
+    max_temperature_c: float = 80.0
+    min_battery_percent: int = 20
     format: int = FORMAT
 
     def to_json(self) -> str:

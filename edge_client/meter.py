@@ -3,7 +3,7 @@
 import time
 
 from ..core.link import Traffic
-from ..core.messages import Usage
+from ..core.messages import Span, Usage
 from .memory import peak_rss_kib
 
 
@@ -21,6 +21,5 @@ class Meter:
         return Usage(
             bytes_up=self._traffic.up - self._before.up,
             bytes_down=self._traffic.down - self._before.down,
-            cpu_us=round((self._cpu_s - since_s) * 1e6),
-            peak_rss_kib=peak_rss_kib(),
+            work=Span(0, round((self._cpu_s - since_s) * 1e6), peak_rss_kib()),
         )
