@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _LOG_BYTES, _SENT_BYTES = 64 << 10, 4 << 10
 
 
-def _text(path: Path) -> str:
+def file_text(path: Path) -> str:
     try:
         return path.read_text(errors="replace").strip("\0\n ")
     except OSError:
@@ -27,7 +27,7 @@ def _text(path: Path) -> str:
 
 
 def board(root: Path = Path("/")) -> str:
-    return _text(root / "proc/device-tree/model") or f"{platform.system()} {platform.machine()}"
+    return file_text(root / "proc/device-tree/model") or f"{platform.system()} {platform.machine()}"
 
 
 class Journal:
@@ -44,9 +44,9 @@ class Journal:
         self._handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         logging.getLogger("edgemapo").addHandler(self._handler)
         if self._running.exists():
-            fault = _text(self._running)[:2000]
+            fault = file_text(self._running)[:2000]
             cause = fault.partition("\n")[0] or "killed, or the power was cut"
-            verdict = _text(self._exit)
+            verdict = file_text(self._exit)
             self._record(f"{cause} ({verdict})" if verdict else cause, fault, "before this start")
         self._exit.unlink(missing_ok=True)
         self._faults = self._running.open("w")
@@ -68,9 +68,9 @@ class Journal:
         self._handler.close()
 
     def health(self, rows: int | None) -> Health:
-        text = "\n".join(filter(None, map(_text, (self._log.with_suffix(".log.1"), self._log))))
+        text = "\n".join(filter(None, map(file_text, (self._log.with_suffix(".log.1"), self._log))))
         tail = text if len(text) <= _SENT_BYTES else text[-_SENT_BYTES:].partition("\n")[2]
-        return Health(VERSION, self._board, rows, _text(self._crash), tail)
+        return Health(VERSION, self._board, rows, file_text(self._crash), tail)
 
     def _write(self, text: str) -> None:
         self._handler.handle(logging.makeLogRecord({"msg": text}))
