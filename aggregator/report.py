@@ -1,53 +1,31 @@
 """What a run achieved and what it cost, as plain data."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.replay import digest
+from .reporting.costs import NO_ENERGY, costs_until, energy_by_device, fleet_energy, spending_by_device
+from .reporting.memory import memory_claim
+from .reporting.quality import evaluation, evaluations, fairness, macro_f1
 from .roster import stored_accounts
-from .store import TEST_SET, Store, read_run
+from .store import Store, read_run
 
+__all__ = ["compare", "cost_to_reach", "evaluation", "report"]
 
-def evaluation(store: Store, round: int | None = None) -> dict[str, Any]:
-    """The scores at `round`, or the latest. Accuracy pools the devices' held-out rows."""
-    round = store.one("SELECT max(round) FROM scores") if round is None else round
-    scores = {row["device"]: row for row in store.all("SELECT * FROM scores WHERE round = ?", round)}
-    common = scores.pop(TEST_SET, {})
-    scored = [row for row in scores.values() if row["accuracy"] is not None]
-    rows = sum(row["rows"] for row in scored)
-    return {
-        "round": round,
-        "accuracy": sum(row["accuracy"] * row["rows"] for row in scored) / rows if rows else common.get("accuracy"),
-        "worst_accuracy": min((row["accuracy"] for row in scored), default=None),
-        "test_accuracy": common.get("accuracy"),
-        "devices": {name: row["accuracy"] for name, row in scores.items()},
-    }
+MAX_RUNS = 10  # side by side; more than this cannot be told apart in a plot
+COSTS = ("round", "bytes", "measured_joules", "estimated_joules", "time_s")
+_EVENTS_OF_A_KIND = 20
 
 
 def report(run: PathLike) -> dict[str, Any]:
     """The figures of `edgemapo report --json`. Whatever was not measured is None."""
     with read_run(run) as store:
-        bundle, latest = store.bundle, evaluation(store)
-        model_bytes = 4 * bundle.manifest.weight_count
-        devices = {
-            name: {
-                "accuracy": latest["devices"].get(name),
-                "rows": account.rows,
-                "updates": account.updates,
-                "peak_rss_bytes": account.peak_rss_kib and 1024 * account.peak_rss_kib,
-                "cpu_s": account.cpu_us and account.cpu_us / 1e6,
-                "bytes_up": account.bytes_up,
-                "bytes_down": account.bytes_down,
-                "fedavg_bytes_each_way": account.updates * model_bytes,
-                "energy_joules": None,
-                "energy_source": "unknown",
-                "version": account.version,
-                "board": account.board,
-                "round": account.round,
-                "model_digest": account.digest,
-            }
-            for name, account in stored_accounts(store).items()
-        }
+        bundle, latest, history = store.bundle, evaluation(store), evaluations(store)
+        devices = _devices(store, latest)
+        costs = costs_until(store, [point["round"] for point in history], devices)
+        metric = "loss" if latest["accuracy"] is None and latest["loss"] is not None else "accuracy"
         last_digest = store.one("SELECT digest FROM rounds ORDER BY round DESC LIMIT 1")
         return {
             "model": bundle.manifest.name,
@@ -56,13 +34,77 @@ def report(run: PathLike) -> dict[str, Any]:
             "rounds": store.round,
             "finished": store.fact("finished", False),
             "simulated": store.fact("simulated"),
+            "version": store.fact("version"),
             "model_digest": (last_digest or digest(bundle.initial_weights())).hex(),
             "evaluated_round": latest["round"],
-            "accuracy": latest["accuracy"],
-            "worst_accuracy": latest["worst_accuracy"],
-            "test_accuracy": latest["test_accuracy"],
+            "metric": metric,
+            **{f"{of}{key}": latest[f"{of}{key}"] for key in ("accuracy", "loss") for of in ("", "worst_", "test_")},
+            "macro_f1": macro_f1(store, latest["round"]),
+            "fairness": fairness((device[metric] for device in devices.values()), metric),
             "absent": [name for name in devices if name not in latest["devices"]],
+            "bytes_up": sum(device["bytes_up"] for device in devices.values()),
+            "bytes_down": sum(device["bytes_down"] for device in devices.values()),
+            "energy": fleet_energy(devices),
+            "memory": memory_claim(store, devices),
             "events": {row["kind"]: row["count"] for row in store.all("SELECT * FROM event_counts ORDER BY kind")},
+            "latest_events": store.all(
+                """SELECT time, round, device, kind, detail FROM
+                (SELECT *, row_number() OVER (PARTITION BY kind ORDER BY id DESC) AS age FROM events)
+                WHERE age <= ? ORDER BY id DESC""",
+                _EVENTS_OF_A_KIND,
+            ),
             "settings": store.fact("settings"),
             "devices": devices,
+            "history": [point | cost for point, cost in zip(history, costs, strict=True)],
         }
+
+
+def _devices(store: Store, latest: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    model_bytes = 4 * store.bundle.manifest.weight_count
+    spending, energy = spending_by_device(store), energy_by_device(store)
+    return {
+        name: {
+            "accuracy": latest["devices"].get(name),
+            "loss": latest["losses"].get(name),
+            "rows": account.rows,
+            "updates": account.updates,
+            "peak_rss_bytes": account.peak_rss_kib and 1024 * account.peak_rss_kib,
+            "cpu_s": account.cpu_us and account.cpu_us / 1e6,
+            "bytes_up": account.bytes_up,
+            "bytes_down": account.bytes_down,
+            "fedavg_bytes_each_way": account.updates * model_bytes,
+            **energy.get(name, NO_ENERGY),
+            **spending[name],
+            "version": account.version,
+            "board": account.board,
+            "round": account.round,
+            "model_digest": account.digest,
+        }
+        for name, account in stored_accounts(store).items()
+    }
+
+
+def cost_to_reach(result: dict[str, Any], target: float, metric: str = "accuracy") -> dict[str, Any] | None:
+    """The fleet's costs at the first evaluation of a `report` that is as good as `target`; None if none is."""
+    for point in result["history"]:
+        if (score := point[metric]) is not None and (score <= target if metric == "loss" else score >= target):
+            return {key: point[key] for key in COSTS}
+    return None
+
+
+def compare(runs: Sequence[PathLike], *, target: float | None = None) -> dict[str, Any]:
+    """Several runs' reports, and what each spent to reach `target`: by default, the best score that all reached."""
+    if not 1 <= len(runs) <= MAX_RUNS:
+        raise UserError(f"{len(runs)} runs cannot stand side by side. Give 1 to {MAX_RUNS}.")
+    reports = {str(run): report(run) for run in runs}
+    metric = "loss" if any(each["metric"] == "loss" for each in reports.values()) else "accuracy"
+    if target is None:
+        best, worst = (min, max) if metric == "loss" else (max, min)
+        scores = ([p[metric] for p in each["history"] if p[metric] is not None] for each in reports.values())
+        target = worst((best(each) for each in scores if each), default=None)
+    elif metric == "accuracy" and not 0 <= target <= 1:
+        raise UserError(f"The target accuracy is {target:g}. Give a fraction, such as 0.9 for 90%.")
+    elif not abs(target) < float("inf"):
+        raise UserError(f"The target loss is {target:g}. Give a finite number.")
+    costs = {run: None if target is None else cost_to_reach(each, target, metric) for run, each in reports.items()}
+    return {"metric": metric, "target": target, "cost_to_target": costs, "runs": reports}

@@ -1,0 +1,59 @@
+"""Memory against MAPO's claim: what was computed, what was measured, and the devices' own profiles."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ...core.schema import parse
+from ..store import Store
+
+_MOST_CASES, _MOST_VERDICTS, _MOST_CHARACTERS = 40, 12, 600
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    k: int | None
+    peak_rss_bytes: int | None
+    step_s: float | None
+
+    def __post_init__(self) -> None:
+        if not all(0 <= (amount or 0) < 2**60 for amount in (self.k, self.peak_rss_bytes, self.step_s)):
+            raise ValueError("an amount is out of range")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    holds: bool | None
+    text: str
+
+
+def read_profile(text: str) -> dict[str, Any] | None:
+    """The fields that we show of a device's profile, or None if it is not well formed."""
+
+    def records(kind: type, rows: Any, most: int) -> list[dict[str, Any]]:
+        known = ({key: row.get(key) for key in kind.__dataclass_fields__} for row in rows[:most])
+        cut = ({k: v[:_MOST_CHARACTERS] if isinstance(v, str) else v for k, v in row.items()} for row in known)
+        return [asdict(parse(kind, row)) for row in cut]
+
+    try:
+        plain = json.loads(text)
+        return {
+            "cases": records(Case, plain["cases"], _MOST_CASES),
+            "verdicts": records(Verdict, plain["verdicts"], _MOST_VERDICTS),
+        }
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
+        return None
+
+
+def memory_claim(store: Store, devices: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    bundle, layout = store.bundle, store.settings.layout
+    peaks = [device["peak_rss_bytes"] for device in devices.values() if device["peak_rss_bytes"]]
+    return {
+        "computed_bytes": bundle.manifest.memory(layout),
+        "dense_projection_bytes": 4 * bundle.layout(layout).k * bundle.manifest.weight_count,
+        "least_peak_rss_bytes": min(peaks, default=None),
+        "most_peak_rss_bytes": max(peaks, default=None),
+        "profiles": {name: read_profile(text) for name, text in store.db.execute("SELECT * FROM profiles")},
+    }
