@@ -17,6 +17,7 @@ from ..core.credential import Credential
 from ..core.errors import UserError
 from ..core.files import PathLike, read_record, write_file
 from .mosquitto_config import AUTHORITY, CERTIFICATE, KEY, write_access, write_config
+from .plugs import Plug
 
 FORMAT = 1
 PRIVATE = 0o600
@@ -70,17 +71,52 @@ class Fleet:
         self.write_access()
 
     def revoke(self, name: str) -> None:
-        if not self._path(name).exists():
-            raise UserError(f"The fleet has no device {name}. `edgemapo fleet status` lists them.")
+        self._require(name)
+        self._plug_path(name).unlink(missing_ok=True)
         self._path(name).with_suffix(".revoked").touch()
         self._path(name).unlink()
+        self.write_access()
+
+    def plugs(self) -> list[Plug]:
+        fix = "Delete it, and run `edgemapo fleet plug` again."
+        return [read_record(Plug, path, fix) for path in sorted(self.folder.glob("plugs/*.json"))]
+
+    def plug(self, name: str, kind: str, topic: str) -> Plug:
+        """Give a device a smart plug, from the next `serve` on. A plug that is set again keeps its password."""
+        self._require(name)
+        others = {plug.device: plug for plug in self.plugs()}
+        old = others.pop(name, None)
+        plug = Plug(name, kind, topic, old.password if old else secrets.token_urlsafe(24))
+        for other in others.values():
+            if set(other.topics) & set(plug.topics):
+                raise UserError(f"The plug {topic} powers {other.device}. Give each device a plug of its own.")
+        if any(each.startswith(f"{self.address.prefix}/") for each in plug.writable_topics):
+            raise UserError(f"{plug.topics[0]} lies among the fleet's own topics. Give the plug another topic.")
+        self._plug_path(name).parent.mkdir(mode=0o700, exist_ok=True)
+        write_file(self._plug_path(name), json.dumps(dataclasses.asdict(plug), indent=1), PRIVATE)
+        self.write_access()
+        return plug
+
+    def unplug(self, name: str) -> None:
+        if not self._plug_path(name).exists():
+            raise UserError(f"{name} has no plug. Check the device's name.")
+        self._plug_path(name).unlink()
         self.write_access()
 
     def write_access(self) -> None:
         """Bring the broker's password file and access list up to date."""
         write_access(
-            self.folder, lambda: [self.facts.aggregator, *map(self._stored, self.folder.glob("devices/*.json"))]
+            self.folder,
+            lambda: [self.facts.aggregator, *map(self._stored, self.folder.glob("devices/*.json"))],
+            self.plugs,
         )
+
+    def _require(self, name: str) -> None:
+        if not self._path(name).exists():
+            raise UserError(f"The fleet has no device {name}. `edgemapo fleet status` lists them.")
+
+    def _plug_path(self, name: str) -> Path:
+        return self.folder / "plugs" / f"{check_name(name)}.json"
 
     def _path(self, name: str) -> Path:
         return self.folder / "devices" / f"{check_name(name)}.json"

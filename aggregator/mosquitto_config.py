@@ -12,6 +12,7 @@ from ..core.address import AGGREGATOR, down_topic, up_topic
 from ..core.credential import Credential
 from ..core.files import write_file
 from ..core.messages import MAX_PAYLOAD_BYTES
+from .plugs import Plug
 
 CONFIG, PASSWORDS, ACCESS = "mosquitto.conf", "passwords", "access"
 AUTHORITY, CERTIFICATE, KEY = "authority.pem", "broker.pem", "broker.key"
@@ -27,7 +28,8 @@ def write_config(folder: Path, port: int, local_only: bool) -> None:
         f"password_file {PASSWORDS}",
         f"acl_file {ACCESS}",
         "persistence false",
-        "retain_available false",
+        "# Smart plugs leave a retained will, and are turned away by a broker that retains nothing.",
+        f"retain_available {str(any(folder.glob('plugs/*.json'))).lower()}",
         "set_tcp_nodelay true",
         f"max_packet_size {MAX_PAYLOAD_BYTES + 1000}",
         f"listener {port} {'127.0.0.1' * local_only}",
@@ -39,17 +41,24 @@ def write_config(folder: Path, port: int, local_only: bool) -> None:
     write_file(folder / CONFIG, "\n".join(lines) + "\n", 0o600)
 
 
-def _password_line(credential: Credential) -> str:
+def _password_line(username: str, password: str) -> str:
     salt = os.urandom(12)
-    hashed = hashlib.pbkdf2_hmac("sha512", credential.password.encode(), salt, _ITERATIONS)
-    return f"{credential.name}:$7${_ITERATIONS}${base64.b64encode(salt).decode()}${base64.b64encode(hashed).decode()}\n"
+    hashed = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, _ITERATIONS)
+    return f"{username}:$7${_ITERATIONS}${base64.b64encode(salt).decode()}${base64.b64encode(hashed).decode()}\n"
 
 
-def write_access(folder: Path, read_credentials: Callable[[], Sequence[Credential]]) -> None:
+def _plug_rules(plug: Plug, prefix: str) -> list[str]:
+    """The denial is needed because the devices' patterns apply to every user."""
+    return [f"user {plug.username}", f"topic deny {prefix}/#", *(f"topic write {t}" for t in plug.writable_topics)]
+
+
+def write_access(
+    folder: Path, read_credentials: Callable[[], Sequence[Credential]], read_plugs: Callable[[], Sequence[Plug]]
+) -> None:
     """The credentials are read under a lock, so a slower writer cannot bring a revoked one back."""
     with (folder / ".access.lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        credentials = read_credentials()
+        credentials, plugs = read_credentials(), read_plugs()
         prefix = credentials[0].prefix
         rules = [
             f"pattern write {up_topic(prefix, '%u')}",
@@ -59,6 +68,9 @@ def write_access(folder: Path, read_credentials: Callable[[], Sequence[Credentia
             f"topic read {up_topic(prefix, '+')}",
             f"topic write {down_topic(prefix, '+')}",
             f"topic write {down_topic(prefix, None)}",
+            *(f"topic read {topic}" for plug in plugs for topic in plug.topics),
+            *(rule for plug in plugs for rule in _plug_rules(plug, prefix)),
         ]
+        passwords = {each.name: each.password for each in credentials} | {p.username: p.password for p in plugs}
         write_file(folder / ACCESS, "\n".join(rules) + "\n", 0o600)
-        write_file(folder / PASSWORDS, "".join(map(_password_line, credentials)), 0o600)
+        write_file(folder / PASSWORDS, "".join(map(_password_line, passwords, passwords.values())), 0o600)

@@ -15,6 +15,7 @@ from ..edge_client.data import read_table
 from .fleet import Fleet
 from .fleet_status import StatusKeeper
 from .mosquitto import running_mosquitto
+from .plugs_metering import PlugMeters
 from .report import report
 from .rounds import Aggregator
 from .store import write_run
@@ -71,7 +72,8 @@ def serve(
             from .embedded_broker import embedded_broker
 
             address = stack.enter_context(embedded_broker(port))
-        link = Link(address, AGGREGATOR, [up_topic(address.prefix, "+")])
+        plugs = PlugMeters(members.plugs() if members else [], store)
+        link = Link(address, AGGREGATOR, [up_topic(address.prefix, "+"), *plugs.topics])
         aggregator = Aggregator(
             store,
             lambda name, payload: link.publish(down_topic(address.prefix, name), payload),
@@ -86,7 +88,8 @@ def serve(
                 case Connection():
                     aggregator.switchboard.connected()
                 case Delivery(topic, payload):
-                    aggregator.switchboard.receive(topic.rpartition("/")[2], payload, time.monotonic())
+                    if not plugs.receive(topic, payload, aggregator.switchboard, time.monotonic()):
+                        aggregator.switchboard.receive(topic.rpartition("/")[2], payload, time.monotonic())
             aggregator.tick(time.monotonic())
             if keeper:
                 keeper.tick(time.monotonic())

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ..core.address import PREFIX
+from ..core.errors import UserError
 from .display import printable
 from .options import Json
 
@@ -44,6 +45,37 @@ def revoke(name: Name, fleet: FleetOption = _HERE) -> None:
 
     (opened := Fleet(fleet)).revoke(name)
     print(f"Revoked {name}." + " Now remove its account from your broker." * opened.facts.external)
+
+
+@app.command()
+def plug(
+    name: Name,
+    kind: Annotated[str, typer.Option(help="tasmota, shelly1 (Gen1) or shelly2 (Gen2 and later).")] = "",
+    topic: Annotated[str, typer.Option(help="Tasmota's Topic, or a Shelly's id or topic prefix.")] = "",
+    remove: Annotated[bool, typer.Option("--remove", help="Forget the plug, and shut it out.")] = False,
+    fleet: FleetOption = _HERE,
+) -> None:
+    """Measure a device's energy with a smart plug, and print the plug's broker credential."""
+    from ..aggregator.fleet import Fleet
+
+    if (kind or topic) if remove else not (kind and topic):
+        raise UserError("Give both --kind and --topic, or --remove alone.")
+    opened = Fleet(fleet)
+    if remove:
+        opened.unplug(name)
+        return print(
+            f"Removed the plug of {name}." + " Now remove its account from your broker." * opened.facts.external
+        )
+    added, broker = opened.plug(name, kind, topic), opened.facts.aggregator
+    print(
+        f"Enter these in the plug's MQTT settings, with TLS on:\n  host      {broker.hosts[0]}\n  port      {broker.port}"
+    )
+    print(f"  user      {added.username}\n  password  {added.password}\n  topic     {added.topic}")
+    if opened.facts.external:
+        print(f"Give your broker that account, and the rules in {fleet / 'access'}.")
+    if kind == "shelly1":
+        print("A Gen1 Shelly has no TLS, so it needs a bridge: see docs/energy.md.")
+    print("It is read from the next time that `edgemapo serve` starts.")
 
 
 def _ago(moment: float | None) -> str:

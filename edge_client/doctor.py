@@ -44,7 +44,8 @@ def doctor(kit: PathLike = INSTALLED_KIT, *, data: PathLike | None = None) -> li
         credential, options = read_kit(kit)
     except UserError as error:
         return [*findings, Finding("kit", False, str(error))]
-    return [*findings, _finding("data", lambda: _data(data or options.data)), *_network(credential)]
+    energy = energy_finding(options.meter, options.shunt_ohms)
+    return [*findings, _finding("data", lambda: _data(data or options.data)), energy, *_network(credential)]
 
 
 def _finding(check: str, attempt: Callable[[], str]) -> Finding:
@@ -80,6 +81,27 @@ def _memory() -> Finding:
     if free < _NEEDED_BYTES:
         return Finding("memory", False, f"Only {free >> 20} MiB is free. Stop other programs, or use the Lite OS.")
     return Finding("memory", True, f"{free >> 20} MiB free")
+
+
+def energy_finding(choice: str, shunt_ohms: float, root: Path = Path("/")) -> Finding:
+    """A device trains without a meter, so only a setting that it would refuse is a failure."""
+    from .energy import find_gauge
+    from .gauge import Machine
+
+    try:
+        gauge, faults = find_gauge(choice, Machine(root, shunt_ohms))
+    except UserError as error:
+        return Finding("energy", False, str(error))
+    if choice == "none":
+        return Finding("energy", None, "The meter is set to none. Set it to auto to measure energy.")
+    if not gauge:
+        fix = "Fit an INA219 or INA226, or use a smart plug with `edgemapo fleet plug`."
+        return Finding("energy", None, " ".join(faults) or f"No meter was found, so energy is unknown. {fix}")
+    source = gauge.source
+    verb = "estimates" if source.estimated else "measures"
+    summary = f"`{source.name}` {verb} {source.covers}, over spans of {gauge.resolution_s:g} s or more."
+    notes = [*filter(None, [gauge.caveat]), *faults]
+    return Finding("energy", None if notes else True, " ".join([summary, *notes]))
 
 
 def _data(path: PathLike) -> str:
