@@ -13,8 +13,10 @@ from ..core.errors import UserError
 from ..edge_client.commands import COMMANDS as DEVICE_COMMANDS
 from . import fleet_commands
 from .display import progress, show_report
+from .experiment_command import experiment
 from .flash_command import flash
 from .options import BundlePath, Json, RunOut, TestData, with_settings
+from .profile_command import profile
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(fleet_commands.app, name="fleet")
@@ -45,6 +47,7 @@ def export(
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The file to write.")],
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="Sample rows, as devices hold them.")] = None,
     k: Annotated[int | None, typer.Option(help="About how many numbers B has.")] = None,
+    sweep: Annotated[list[int] | None, typer.Option(help="Another k to offer. Repeat it for several.")] = None,
     batch_rows: Annotated[int, typer.Option(help="Rows in a step.")] = 32,
     seed: Annotated[int, typer.Option(help="Seeds the model's initialisation.")] = 0,
 ) -> None:
@@ -53,7 +56,7 @@ def export(
         from ..export.exporter import export
     except ModuleNotFoundError as error:
         raise UserError(f"Exporting needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
-    manifest = export(model, out, data=data, k=k, batch_rows=batch_rows, seed=seed).manifest
+    manifest = export(model, out, data=data, k=k, sweep=sweep, batch_rows=batch_rows, seed=seed).manifest
     print(f"Wrote {out}: {manifest.parameters:,} parameters, trained through {manifest.layouts['default'].k:,}.")
 
 
@@ -115,7 +118,9 @@ def report(run: Annotated[Path, typer.Argument(help="A run's folder.")], json: J
 
 
 app.command()(flash)
+app.command()(experiment)
 
 # Listed here for --help; `main` has handed them over by now.
 for _name, _meaning in DEVICE_COMMANDS.items():
     app.command(_name, help=_meaning)(lambda: None)
+app.command()(profile)

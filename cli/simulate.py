@@ -25,6 +25,7 @@ from ..core.messages import Announcement, Usage
 from ..core.replay import Entry
 from ..edge_client.data import Dataset, Table, prepare, read_table
 from ..edge_client.device import Device
+from ..edge_client.meter import Activity
 from ..edge_client.trainer import Trainer
 
 _DEVICES = 10
@@ -36,7 +37,7 @@ class _SimulatedDevice:
     def __init__(self, name: str, data: Dataset, history: History, trainer: Trainer, boot: int, round: int) -> None:
         self._name, self._data, self._history, self._trainer = name, data, history, trainer
         self.round = round
-        self._bytes_up = self._bytes_down = 0
+        self._bytes_up = self._bytes_down = self._catch_up_bytes = 0
         self._sent: list[bytes] = []
         self._device = Device(name, boot, self, self._sent.append)
         self._device.connected(0)
@@ -67,8 +68,15 @@ class _SimulatedDevice:
     def end_download(self, name: str) -> None:
         """Snapshots are counted as they pass, and not kept."""
 
+    def switch(self, activity: Activity, catch_up_bytes: int = 0) -> None:
+        self._catch_up_bytes += catch_up_bytes
+
+    def profile(self, bundle: Bundle) -> str:
+        raise UserError("Simulated devices have no memory of their own to measure. Run `edgemapo profile`.")
+
     def usage(self) -> Usage:
-        return Usage(self._bytes_up, self._bytes_down)
+        catch_up_bytes, self._catch_up_bytes = self._catch_up_bytes, 0
+        return Usage(self._bytes_up, self._bytes_down, catch_up_bytes)
 
     def digest(self) -> bytes:
         return self._history.digest

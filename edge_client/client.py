@@ -4,7 +4,7 @@ import dataclasses
 import os
 import random
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,11 @@ from ..core.link import Connection, Delivery, Link
 from ..core.messages import Departure
 from .data import Table, read_table
 from .device import Device
+from .energy import find_meter
 from .health import Journal
 from .kit import Options, read_kit
 from .meter import Meter
+from .sensors import Sensors
 from .state import StateFolder
 from .watchdog import Watchdog
 from .workspace import LocalRows, LocalWorkspace
@@ -40,13 +42,15 @@ def client(
     once: bool = False,
     ca: PathLike | None = None,
     wait_s: float | None = None,
+    one_run: bool = False,
     **overrides: Any,
 ) -> None:
     """Be a device: train in every run that the broker carries or, with `once`, until one ends.
 
     Give a `kit`, or `broker`, `name` and `data`. `state` is the folder where the model is kept between starts.
     `wait_s` is how long to try for the first connection: 5 s, or for ever with a kit. A connection that is
-    lost later is always tried for ever. `overrides` are fields of `Options`.
+    lost later is always tried for ever. `overrides` are fields of `Options`. With `one_run`, the
+    announcement of a second run raises `NewRun`, so that the caller can start a fresh process for it.
     """
     if kit and not (broker or name):
         credential, options = read_kit(kit)
@@ -61,14 +65,22 @@ def client(
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "edgemapo", check_name(name))
     boot, up = random.SystemRandom().getrandbits(32), up_topic(address.prefix, name)
     link, watchdog = device_link(address, name, wait_s, Delivery(up, messages.encode(Departure(boot)))), Watchdog()
-    with closing(StateFolder(Path(state or home))) as folder, Journal(folder.folder) as journal, link:
+    with ExitStack() as stack:
+        folder = stack.enter_context(closing(StateFolder(Path(state or home))))
+        journal = stack.enter_context(Journal(folder.folder))
+        energy = find_meter(options.meter, options.shunt_ohms)
+        sensors = stack.enter_context(closing(Sensors()))
+        meter = Meter(link.traffic, energy and stack.enter_context(closing(energy)), sensors)
+        stack.callback(meter.close)
+        stack.enter_context(link)
         workspace = LocalWorkspace(
             LocalRows(name, data or options.data),
             folder,
-            Meter(link.traffic),
+            meter,
+            options,
             journal=journal,
-            threads=options.threads,
             unattended=not data,
+            one_run=one_run,
             on_step=watchdog.feed,
         )
         device = Device(name, boot, workspace, partial(link.publish, up))

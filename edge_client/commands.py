@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,10 +49,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--once", action="store_true", help="exit when the run ends")
     add("--ca", metavar="FILE", help="the authority that signed the broker's certificate")
     add("--threads", type=int, metavar="N", help="cores to train on (default: 1)")
+    add("--meter", help="the energy meter: auto (default), none, estimate, or a meter's name")
+    add("--shunt-ohms", type=float, metavar="R", help="the shunt of an INA sensor")
+    add("--memory-budget-mib", type=int, metavar="N", help="decline runs that need more")
+    add("--max-temperature-c", type=float, metavar="C", help="sit out when this hot (default: 80)")
+    add("--min-battery-percent", type=int, metavar="N", help="sit out below this charge (default: 20)")
     add("--wait-s", type=float, metavar="S", help="how long to try for the first connection (default: 5)")
     add = parsers["doctor"].add_argument
     add("--kit", metavar="DIR", default=argparse.SUPPRESS, help="the kit to check (default: the installed one)")
     add("--data", metavar="FILE", help="the rows to check (default: the kit's)")
+    add("--json", action="store_true", help="print only JSON")
+    add = commands.add_parser("profile", help="Test MAPO's memory claim on this device.").add_argument
+    add("bundle", metavar="BUNDLE", help="a file from `edgemapo export`")
     add("--json", action="store_true", help="print only JSON")
     return parser
 
@@ -68,11 +76,26 @@ def _doctor(as_json: bool, options: dict[str, Any]) -> None:
     sys.exit(int(any(finding.passed is False for finding in findings)))
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    options = vars(_parser().parse_args(arguments))
-    with as_command():
-        if options.pop("command") == "doctor":
-            return _doctor(options.pop("json"), options)
-        from .client import client
+def _client(options: dict[str, Any]) -> None:
+    from .client import client
+    from .workspace import NewRun
 
-        client(**options)
+    try:
+        client(**options, one_run=True)
+    except NewRun:  # a fresh process holds nothing over from the last run, so its figures are its own
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def main() -> None:
+    options = vars(_parser().parse_args())
+    with as_command():
+        match options.pop("command"):
+            case "client":
+                _client(options)
+            case "doctor":
+                _doctor(options.pop("json"), options)
+            case _:
+                from .profile import as_text, profile
+
+                result = profile(options["bundle"])
+                print(json.dumps(result, indent=2) if options["json"] else as_text(result))

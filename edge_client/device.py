@@ -14,12 +14,13 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO, Protocol
 
 from ..core import codec
-from ..core.bundle import Rows
+from ..core.bundle import Bundle, Rows
 from ..core.errors import DeclinedError, PeerError
 from ..core.messages import (
     EVALUATE,
     FINISH,
     MAX_PAYLOAD_BYTES,
+    PROFILE,
     TRAIN,
     Announcement,
     Answer,
@@ -28,6 +29,7 @@ from ..core.messages import (
     Invitation,
     Message,
     Poll,
+    Profile,
     Proof,
     Score,
     Stamp,
@@ -40,6 +42,7 @@ from ..core.messages import (
 from ..core.replay import Entry
 from ..core.transfer import Channel, Download
 from .data import Dataset
+from .meter import Activity
 from .trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -73,7 +76,9 @@ class Workspace(Protocol):
     def health(self) -> Health | None: ...
     def begin_download(self, name: str) -> BinaryIO: ...
     def end_download(self, name: str) -> None: ...
+    def switch(self, activity: Activity, catch_up_bytes: int = 0) -> None: ...
     def usage(self) -> Usage: ...
+    def profile(self, bundle: Bundle) -> str: ...
 
 
 class Device:
@@ -135,6 +140,7 @@ class Device:
             self._report()
         except PeerError as error:
             log.warning("Refused a message from the aggregator: %s.", error)
+        self._workspace.switch("transfer")
 
     def _send(self, message: Message) -> None:
         self._quiet_since = None
@@ -213,6 +219,7 @@ class Device:
         if download.complete:
             self._workspace.end_download(download.name)
             if self._joined and self._invitation:
+                self._workspace.switch("catch_up", download.size)
                 self._joined[0].restore(self._invitation.base)
                 return self._catch_up(self._invitation)
             self._prepare(now)
@@ -244,6 +251,7 @@ class Device:
         if not invitation.base <= model.round <= target:
             return self._report()
         if lacking := invitation.entries[model.round - invitation.base :]:
+            self._workspace.switch("catch_up", sum(len(entry.b) for entry in lacking))
             model.apply(lacking)
         if model.round < target:
             if lacking:  # otherwise this page came twice, and the next has been asked for
@@ -262,6 +270,10 @@ class Device:
         if stamp.phase == FINISH:
             log.info("The run ended at round %d with digest %s.", stamp.round, model.digest().hex())
             return Proof(stamp, self._workspace.usage(), model.digest())
+        self._workspace.switch("work")
+        if stamp.phase == PROFILE:
+            measured = self._workspace.profile(trainer.bundle)
+            return Profile(stamp, self._workspace.usage(), measured)
         data = self._workspace.dataset(trainer.bundle.manifest.rows)
         if stamp.phase == EVALUATE:
             scored = trainer.score(data)

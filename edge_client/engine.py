@@ -31,6 +31,15 @@ class OnnxGraph:
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
         return self._session.run(None, dict(zip(self._inputs, inputs, strict=True)))  # pyright: ignore[reportReturnType]
 
+    def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Write the results into `outputs`, which may be among the inputs if export ordered the graph for that."""
+        binding = self._session.io_binding()
+        for name, array in zip(self._inputs, inputs, strict=True):
+            binding.bind_cpu_input(name, array)
+        for value, array in zip(self._session.get_outputs(), outputs, strict=True):
+            binding.bind_output(value.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        self._session.run_with_iobinding(binding)
+
 
 def load_graph(bundle: Bundle, name: str, threads: int = 1) -> Graph:
     return OnnxGraph(bundle.graph("onnx", name), threads)

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -47,20 +46,17 @@ class Trainer:
         self.bundle, self.layout = bundle, bundle.layout(layout)
         self._layout_name, self._threads = layout, threads
         self._tensors = bundle.manifest.views(weights)
+        self._graphs: dict[str, Graph] = {}
 
-    @cached_property
-    def _step(self) -> Graph:
-        return load_graph(self.bundle, self._layout_name, self._threads)
-
-    @cached_property
-    def _inference(self) -> Graph:
-        return load_graph(self.bundle, INFERENCE, self._threads)
+    def load(self, name: str) -> Graph:
+        """Graphs are loaded when first needed."""
+        if name not in self._graphs:
+            self._graphs[name] = load_graph(self.bundle, name, self._threads)
+        return self._graphs[name]
 
     def gradient(self, data: Dataset, rows: Array, a: Floats, b: Floats) -> tuple[float, Floats]:
         """The mean loss of at most one batch of `rows` at weights + B x A, and its gradient (k,) by B."""
-        x, y = self._batch(data, rows)
-        mask = (np.arange(len(x)) < len(rows)).astype(np.float32)
-        loss, gradient = self._step([*self._tensors, a, b, x, y, mask])
+        loss, gradient = self.load(self._layout_name)([*self._tensors, a, b, *self.batch(data, rows)])
         return loss.item(), gradient
 
     def train(self, data: Dataset, training: Training, seed: int, round: int, name: str) -> Trained:
@@ -90,8 +86,8 @@ class Trainer:
         counts, total_loss = np.zeros((3, classes), np.int64), 0.0
         for first in range(0, len(data.test), manifest.batch_rows):
             rows = data.test[first : first + manifest.batch_rows]
-            x, y = self._batch(data, rows)
-            losses, output = self._inference([*self._tensors, x, y])
+            x, y, _ = self.batch(data, rows)
+            losses, output = self.load(INFERENCE)([*self._tensors, x, y])
             total_loss += float(losses[: len(rows)].sum())
             actual, predicted = y[: len(rows)], output[: len(rows)].argmax(axis=-1)
             for count, labels in zip(counts, (actual, predicted, actual[actual == predicted]), strict=True):
@@ -99,11 +95,11 @@ class Trainer:
         tallies = tuple(Tally(label, *row) for label, row in enumerate(counts.T.tolist()) if any(row))
         return Scored(len(data.test), total_loss / max(1, len(data.test)), tallies)
 
-    def _batch(self, data: Dataset, rows: Array) -> tuple[Array, Array]:
-        """A full batch: too few rows are repeated, and the mask leaves the repeats out."""
+    def batch(self, data: Dataset, rows: Array) -> tuple[Array, Array, Array]:
+        """x, y and mask of a full batch: too few rows are repeated, and the mask leaves the repeats out."""
         self._on_step()
         manifest = self.bundle.manifest
         x = np.empty((manifest.batch_rows, *manifest.rows.shape), np.float32)
         y = np.empty(manifest.batch_rows, np.int64)
         data.fill(rows if len(rows) == len(x) else np.resize(rows, len(x)), x, y)
-        return x, y
+        return x, y, (np.arange(len(x)) < len(rows)).astype(np.float32)

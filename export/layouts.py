@@ -53,3 +53,14 @@ def flat(tensors: Sequence[Tensor], k: int) -> Layout:
 def dense(tensors: Sequence[Tensor]) -> Layout:
     """FedAvg: s = 1 and A = 1, so B is the whole update."""
     return _with_the_rest([Block(_trained_size(tensors))], tensors)
+
+
+def offered(tensors: Sequence[Tensor], k: int | None, sweep: Sequence[int] | None) -> dict[str, Layout]:
+    """The presets' layouts, then ours and the paper's at other sizes. The sweep starts low, where A is large."""
+    k = k or default_k(tensors)
+    layouts = {"default": per_tensor(tensors, k), "paper": flat(tensors, k), "fedavg": dense(tensors)}
+    for size in (min(16, -(-k // 16)), -(-k // 4), 4 * k) if sweep is None else sweep:
+        for kind, layout in (("default", per_tensor(tensors, size)), ("paper", flat(tensors, size))):
+            if layout not in layouts.values():
+                layouts[f"{kind}-k{size}"] = layout
+    return layouts

@@ -5,7 +5,7 @@ nodes decides a device's peak memory.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -16,6 +16,7 @@ from torch import fx
 from .onnx_operators import OPERATORS
 from .onnx_tidying import tidy
 from .onnx_writer import ELEMENT_TYPES, Value, Writer
+from .scheduling import in_order_of_need, operator_name
 
 _OPSET, _IR_VERSION = 20, 9
 
@@ -26,30 +27,18 @@ class UnknownOperatorError(Exception):
         self.node = node
 
 
-def _in_order_of_need(results: Sequence[fx.Node]) -> list[fx.Node]:
-    """Each node as late as it can be, but each piece of the gradient as early: it frees a whole tensor."""
-    position = {node: index for index, node in enumerate(results[0].graph.nodes)}
-    order, seen = [], set()
-    stack = [(node, False) for node in reversed(results)]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            inputs = sorted(node.all_input_nodes, key=position.__getitem__, reverse=node in results)
-            stack += [(node, True), *((each, False) for each in inputs)]
-    return order
-
-
-def to_onnx(traced: fx.GraphModule, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
+def to_onnx(
+    traced: fx.GraphModule, inputs: Sequence[str], outputs: Sequence[str], overwrites: Mapping[str, str] | None = None
+) -> bytes:
+    """`overwrites` names, for an output, the input whose memory the engine will give it."""
     writer = Writer()
     placeholders = traced.graph.find_nodes(op="placeholder")
     values: dict[fx.Node, Any] = {
         node: Value(name, node.meta["val"]) for name, node in zip(inputs, placeholders, strict=True)
     }
     results = traced.graph.output_node().all_input_nodes
-    for node in _in_order_of_need(results):
+    named = dict(zip([*inputs, *outputs], [*placeholders, *results], strict=True))
+    for node in in_order_of_need(results, {named[new]: named[old] for new, old in (overwrites or {}).items()}):
         if node.op != "placeholder":
             values[node] = _lower(traced, node, values, writer)
     for name, node in zip(outputs, results, strict=True):
@@ -77,7 +66,7 @@ def _lower(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, Any], wr
     kwargs: Any = fx.map_arg(node.kwargs, values.__getitem__)
     if target is operator.getitem or not any(_varies(values[each]) for each in node.all_input_nodes):
         return target(*args, **kwargs)
-    if (lowering := OPERATORS.get(str(target).split(".")[1])) is None:
+    if (lowering := OPERATORS.get(operator_name(node))) is None:
         raise UnknownOperatorError(node)
     writer.result = example = node.meta["val"]
     lowered = lowering(writer, *args, **kwargs)

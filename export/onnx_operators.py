@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .onnx_tidying import SAME_SHAPES
 from .onnx_writer import Value, Writer
 
 Lowering = Callable[..., Any]
@@ -34,7 +35,9 @@ def _comparison(kind: str) -> Lowering:
 
 def _sum_or_difference(kind: str) -> Lowering:
     def combine(w: Writer, x: Any, y: Any, alpha: float = 1) -> str:
-        return w.op(kind, w.typed(x), w.typed(y) if alpha == 1 else w.op("Mul", w.typed(y), w.typed(alpha)))
+        name = SAME_SHAPES if getattr(x, "shape", 0) == getattr(y, "shape", 1) else None
+        scaled = w.typed(y) if alpha == 1 else w.op("Mul", w.typed(y), w.typed(alpha))
+        return w.op(kind, w.typed(x), scaled, name=name)
 
     return combine
 

@@ -1,8 +1,11 @@
 """Removes work that a node-for-node translation leaves behind."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from onnx import NodeProto, helper
+
+SAME_SHAPES = "same shapes"  # the name of an elementwise node that broadcasts nothing
 
 
 def _attribute(node: NodeProto, name: str, default: object) -> object:
@@ -22,6 +25,20 @@ def tidy(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
             elif node.op_type == "Gemm" and index < 2:  # so that no weights are copied
                 node.input[index] = source
                 node.attribute.append(helper.make_attribute("trans" + "AB"[index], 1))
+    nodes = _needed(nodes, set(outputs))
+    uses = Counter(name for node in nodes for name in node.input)
+    for node in nodes:
+        maker = makers.get(node.input[-1]) if node.input else None
+        if not maker or uses[node.input[-1]] > 1:
+            continue
+        if node.op_type == "Identity":  # the maker can write the output itself
+            maker.output[list(maker.output).index(node.input[0])] = node.output[0]
+            node.output[0] = ""
+        elif node.op_type == "Add" and node.name == SAME_SHAPES and maker.op_type == "Gemm" and len(maker.input) == 2:
+            node.op_type, node.input[:] = "Gemm", [*maker.input, node.input[0]]  # the product is never stored
+            node.attribute.extend(maker.attribute)
+    for node in nodes:
+        node.ClearField("name")
     return _needed(nodes, set(outputs))
 
 

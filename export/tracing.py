@@ -38,6 +38,10 @@ def row_losses(output: Tensor, y: Tensor) -> Tensor:
     return -(output.log_softmax(-1) * one_hot).sum(-1)
 
 
+def _mean_loss(module: nn.Module, named: dict[str, Tensor], x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+    return (row_losses(functional_call(module, named, (x,)), y) * mask).sum() / mask.sum()
+
+
 def _batch(manifest: Manifest) -> tuple[Tensor, Tensor]:
     rows = manifest.batch_rows
     return torch.zeros(rows, *manifest.rows.shape), torch.zeros(rows, dtype=torch.int64)
@@ -61,7 +65,7 @@ def training_graph(module: nn.Module, manifest: Manifest, layout: Layout, tensor
                 named[tensor.name], segments = _moved(weights, *place, a, b)
                 leaves.append(segments)
                 overlaps.append(place[1] % place[0].block.s > 0)
-        loss = (row_losses(functional_call(module, named, (x,)), y) * mask).sum() / mask.sum()
+        loss = _mean_loss(module, named, x, y, mask)
         return loss, _joined(torch.autograd.grad(loss, leaves, materialize_grads=True), overlaps)
 
     module.train()
@@ -79,6 +83,21 @@ def _joined(gradients: Sequence[Tensor], overlaps: Sequence[bool]) -> Tensor:
         else:
             pieces.append(gradient)
     return torch.cat(pieces)
+
+
+def plain_sgd_graph(module: nn.Module, manifest: Manifest, tensors: Sequence[Tensor]) -> fx.GraphModule:
+    """(each tensor, rate, x, y, mask) -> each moved tensor after one step. The profile's baseline, with no MAPO."""
+
+    def step(*inputs: Tensor) -> Sequence[Tensor]:
+        *weights, rate, x, y, mask = inputs
+        pairs = zip(manifest.tensors, weights, strict=True)
+        named = {tensor.name: value.detach().requires_grad_(tensor.role == "trained") for tensor, value in pairs}
+        moved = [value for value in named.values() if value.requires_grad]
+        changes = torch.autograd.grad(-rate * _mean_loss(module, named, x, y, mask), moved, materialize_grads=True)
+        return [value + change for value, change in zip(moved, changes, strict=True)]
+
+    module.train()
+    return _trace(step, *tensors, torch.zeros(1), *_batch(manifest), torch.ones(manifest.batch_rows))
 
 
 def inference_graph(module: nn.Module, manifest: Manifest, tensors: Sequence[Tensor]) -> fx.GraphModule:

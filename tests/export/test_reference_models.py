@@ -31,7 +31,7 @@ def sample(task, rows=27):
 
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_the_gradient_of_b_is_autograds(name, tmp_path):
-    bundle, task = export(name, tmp_path / "b"), TASKS[name]
+    bundle, task = export(name, tmp_path / "b", sweep=[]), TASKS[name]
     assert bundle.manifest.parameters == PARAMETERS[name]
     module, data, weights = task.build(), sample(task), bundle.initial_weights()
     for key in ("default", "paper", "fedavg"):
@@ -60,3 +60,15 @@ def test_the_shipped_bundle_is_what_export_writes(tmp_path):
         arguments = data, data.train, layout.expand(0, 1), np.full(layout.k, 1e-3, np.float32)
         assert old.gradient(*arguments)[1] == pytest.approx(new.gradient(*arguments)[1], abs=1e-4)
         assert old.score(data).loss == pytest.approx(new.score(data).loss)
+
+
+@pytest.mark.parametrize("name", ["cnn-11k", "mlp-200k", "motion"])
+def test_the_profiles_baseline_is_sgd_in_place(name, tmp_path):
+    bundle, module, data = export(name, tmp_path / "b", sweep=[]), TASKS[name].build(), sample(TASKS[name])
+    weights = bundle.initial_weights()
+    vector_to_parameters(torch.tensor(weights), module.parameters())
+    torch.nn.functional.cross_entropy(module(torch.from_numpy(data.x)), torch.from_numpy(data.y)).backward()
+    torch.optim.SGD(module.parameters(), lr=0.5).step()
+    trainer, tensors = Trainer(bundle, "default", weights), bundle.manifest.views(weights)
+    trainer.load("sgd").run_into([*tensors, np.float32([0.5]), *trainer.batch(data, data.train)], tensors)
+    assert np.abs(weights - parameters_to_vector(module.parameters()).detach().numpy()).max() < 1e-4

@@ -10,6 +10,7 @@ from edgemapo.aggregator.store import write_run
 from edgemapo.core import messages
 from edgemapo.core.link import Traffic
 from edgemapo.edge_client.device import Device
+from edgemapo.edge_client.kit import Options
 from edgemapo.edge_client.meter import Meter
 from edgemapo.edge_client.state import StateFolder
 from edgemapo.edge_client.workspace import LocalRows, LocalWorkspace
@@ -26,6 +27,7 @@ class Conversation:
         self.devices, self.states, self.boots = {}, {}, itertools.count(1)
         self.tamper = lambda name, upward, message: [message]
         self._serving = ExitStack()
+        self.meter = Meter(Traffic())
         self.start_aggregator()
         for name in names:
             self.start_device(name)
@@ -35,6 +37,7 @@ class Conversation:
 
     def __exit__(self, *_):
         self._serving.close()
+        self.meter.close()
         for state in self.states.values():
             state.close()
 
@@ -49,7 +52,7 @@ class Conversation:
     def start_device(self, name):
         self.stop_device(name, will=False)
         self.states[name] = StateFolder(self.folder / name)
-        workspace = LocalWorkspace(LocalRows(name, self.table), self.states[name], Meter(Traffic()))
+        workspace = LocalWorkspace(LocalRows(name, self.table), self.states[name], self.meter, Options())
         device = Device(name, next(self.boots), workspace, lambda payload: self.wire.append((name, True, payload)))
         self.devices[name] = device
         device.connected(self.now)
