@@ -67,9 +67,8 @@ def plug(
             f"Removed the plug of {name}." + " Now remove its account from your broker." * opened.facts.external
         )
     added, broker = opened.plug(name, kind, topic), opened.facts.aggregator
-    print(
-        f"Enter these in the plug's MQTT settings, with TLS on:\n  host      {broker.hosts[0]}\n  port      {broker.port}"
-    )
+    print("Enter these in the plug's MQTT settings, with TLS on:")
+    print(f"  host      {broker.hosts[0]}\n  port      {broker.port}")
     print(f"  user      {added.username}\n  password  {added.password}\n  topic     {added.topic}")
     if opened.facts.external:
         print(f"Give your broker that account, and the rules in {fleet / 'access'}.")
