@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.files import write_file
+from .reporting.spreadsheet import cell
 
 Results = dict[str, Any]
 Group = tuple[str, str | None, str | None, bool | None]  # method, board, energy source, estimated
@@ -151,11 +152,6 @@ def latex(results: Results) -> str:
         lines += [r"\end{tabular}", r"\end{table}", ""]
     items = (rf"\item {_latex_text(each)}" for each in _remarks(results))
     return "\n".join([*lines, r"\begin{itemize}", *items, r"\end{itemize}", ""])
-
-
-def cell(value: object) -> object:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
 
 def _csv(rows: list[dict[str, Any]]) -> str:
