@@ -17,6 +17,7 @@ from .fleet_status import StatusKeeper
 from .mosquitto import running_mosquitto
 from .plugs_metering import PlugMeters
 from .report import report
+from .reporting.dashboard import Dashboard, showing
 from .rounds import Aggregator
 from .store import write_run
 
@@ -48,6 +49,7 @@ def serve(
     port: int = 1883,
     ca: PathLike | None = None,
     test_data: PathLike | None = None,
+    dashboard: Dashboard | None = None,
     watch: Watch | None = None,
     on_tick: Watch | None = None,
     **settings: Any,
@@ -55,6 +57,7 @@ def serve(
     """Run the rounds, or resume those in `out`, and return the report.
 
     With neither a `fleet` folder nor a `broker` URL, a broker starts on loopback at `port`.
+    With `dashboard`, the live page and the Prometheus endpoint are served there.
     `watch` is called after each committed round and evaluation, and `on_tick` at least five times a second;
     either can end the run by raising.
     """
@@ -83,6 +86,8 @@ def serve(
         stack.enter_context(link)
         keeper = members and stack.enter_context(closing(StatusKeeper(members, aggregator.switchboard.members)))
         log.info("Serving %s from round %d at %s.", opened.manifest.name, store.round, address)
+        if dashboard:
+            stack.enter_context(showing(aggregator, dashboard, members.names() if members else ()))
         while not aggregator.done:
             match link.receive(timeout_s=0.2):
                 case Connection():

@@ -12,11 +12,15 @@ from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..edge_client.commands import COMMANDS as DEVICE_COMMANDS
 from . import fleet_commands
-from .display import progress, show_report
+from .display import progress, show_comparison, show_report
 from .experiment_command import experiment
 from .flash_command import flash
 from .options import BundlePath, Json, RunOut, TestData, with_settings
 from .profile_command import profile
+
+ShowDashboard = Annotated[bool, typer.Option(help="Serve the live dashboard, and /metrics for Prometheus.")]
+DashboardPort = Annotated[int | None, typer.Option(help="Its port.", show_default="8765, or any if that is taken")]
+DashboardHost = Annotated[str, typer.Option(help="The address that it listens on. It has no password.")]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(fleet_commands.app, name="fleet")
@@ -32,12 +36,21 @@ def edgemapo(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 @app.command()
 @with_settings
-def demo(out: RunOut = Path("runs/demo"), json: Json = False, **settings: Any) -> None:
+def demo(
+    out: RunOut = Path("runs/demo"),
+    dashboard: ShowDashboard = True,
+    dashboard_port: DashboardPort = None,
+    dashboard_host: DashboardHost = "127.0.0.1",
+    json: Json = False,
+    **settings: Any,
+) -> None:
     """Train on real smartwatch data, with a broker, the aggregator and ten device processes."""
+    from ..aggregator.reporting.dashboard import Dashboard
     from .demo import demo
 
+    where = Dashboard(dashboard_port, dashboard_host) if dashboard else None
     with progress() as watch:
-        result = demo(out, watch=watch, **settings)
+        result = demo(out, dashboard=where, watch=watch, **settings)
     show_report(result, json)
 
 
@@ -89,13 +102,18 @@ def serve(
     port: Annotated[int, typer.Option(help="The embedded broker's port, on loopback.")] = 1883,
     ca: Annotated[Path | None, typer.Option(metavar="FILE", help="The authority of the broker's certificate.")] = None,
     test_data: TestData = None,
+    dashboard: ShowDashboard = True,
+    dashboard_port: DashboardPort = None,
+    dashboard_host: DashboardHost = "127.0.0.1",
     install_service: Annotated[bool, typer.Option("--install-service", help="Run at boot, under systemd.")] = False,
     json: Json = False,
     **settings: Any,
 ) -> None:
     """Be the aggregator. The same command resumes the run."""
+    from ..aggregator.reporting.dashboard import Dashboard
     from ..aggregator.serve import serve
 
+    where = Dashboard(dashboard_port, dashboard_host) if dashboard else None
     if install_service:
         from . import service
 
@@ -104,17 +122,48 @@ def serve(
         return print(f"Started {path}. Follow it with: journalctl --user -fu {path.name}")
     with progress() as watch:
         result = serve(
-            bundle, out, fleet=fleet, broker=broker, port=port, ca=ca, test_data=test_data, watch=watch, **settings
+            bundle,
+            out,
+            fleet=fleet,
+            broker=broker,
+            port=port,
+            ca=ca,
+            test_data=test_data,
+            dashboard=where,
+            watch=watch,
+            **settings,
         )
     show_report(result, json)
 
 
 @app.command()
-def report(run: Annotated[Path, typer.Argument(help="A run's folder.")], json: Json = False) -> None:
-    """Show a run's accuracy, fairness and costs."""
-    from ..aggregator.report import report
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or several to compare.")],
+    json: Json = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page with plots.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row for each device and round.")] = None,
+    target: Annotated[float | None, typer.Option(help="Give the cost to reach this accuracy, such as 0.9.")] = None,
+) -> None:
+    """Show a run's accuracy, fairness and costs, or several runs side by side."""
+    from ..aggregator.report import compare, report
+    from ..aggregator.reporting.spreadsheet import write_csv
 
-    show_report(report(run), json)
+    if sum(map(bool, (json, html, csv))) > 1:
+        raise UserError("--json, --html and --csv are different outputs. Give one at a time.")
+    if csv and target is not None:
+        raise UserError("The CSV has every round, so --target does nothing to it. Leave it out, or use --json.")
+    if html:
+        from ..aggregator.reporting.pages import write_html
+
+        write_html(runs, html, target=target)
+        print(f"Wrote {html}.")
+    elif csv:
+        write_csv(runs, csv)
+        print(f"Wrote {csv}.")
+    elif len(runs) > 1 or target is not None:
+        show_comparison(compare(runs, target=target), json)
+    else:
+        show_report(report(runs[0]), json)
 
 
 app.command()(flash)

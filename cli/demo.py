@@ -9,6 +9,7 @@ import numpy as np
 
 from ..aggregator.child import Child
 from ..aggregator.embedded_broker import free_port
+from ..aggregator.reporting.dashboard import Dashboard
 from ..aggregator.rounds import Aggregator
 from ..aggregator.serve import Watch, serve
 from ..core.errors import UserError
@@ -16,7 +17,9 @@ from ..core.files import PathLike
 from .smartwatch import BUNDLE, smartwatch
 
 
-def demo(out: PathLike, *, watch: Watch | None = None, **settings: Any) -> dict[str, Any]:
+def demo(
+    out: PathLike, *, dashboard: Dashboard | None = None, watch: Watch | None = None, **settings: Any
+) -> dict[str, Any]:
     """Train the motion model, and return the report. `out/devices` gets each device's data, state and log."""
     table, port, folder = smartwatch(), free_port(), Path(out, "devices")
     owners = table.owners()
@@ -50,4 +53,4 @@ def demo(out: PathLike, *, watch: Watch | None = None, **settings: Any) -> dict[
         settings["min_devices"] = settings.get("min_devices") or len(owners)
         if settings["min_devices"] > len(owners):
             raise UserError(f"The demo has {len(owners)} devices. Lower min_devices.")
-        return serve(BUNDLE, out, port=port, watch=watch, on_tick=supervise, **settings)
+        return serve(BUNDLE, out, port=port, dashboard=dashboard, watch=watch, on_tick=supervise, **settings)

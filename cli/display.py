@@ -7,26 +7,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from rich import box, filesize
+from rich import box
 from rich.console import Console
 from rich.logging import RichHandler
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from ..aggregator.reporting import wording
+from ..aggregator.reporting.wording import one_line, percent, printable
+
 if TYPE_CHECKING:
     from ..aggregator.rounds import Aggregator
 
+__all__ = ["printable", "progress", "show_comparison", "show_report"]
+
 _MOST_DEVICES_SHOWN = 30
+_MOST_EVENTS_SHOWN = 5
 _LINE_EVERY_S = 5.0
-
-
-def printable(text: str) -> str:
-    """A device's text, with nothing left in it that a terminal would act on."""
-    return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
-
-
-def _percent(fraction: float | None) -> str:
-    return "unknown" if fraction is None else f"{fraction:.1%}"
 
 
 @contextmanager
@@ -53,7 +50,9 @@ def progress() -> Iterator[Callable[["Aggregator"], None]]:
         shown_at, scores = now, evaluation(aggregator.store)
         text = f"{len(aggregator.switchboard.names('ready'))} devices"
         if scores["accuracy"] is not None:
-            text += f", accuracy {_percent(scores['accuracy'])}, worst {_percent(scores['worst_accuracy'])}"
+            text += f", accuracy {percent(scores['accuracy'])}, worst {percent(scores['worst_accuracy'])}"
+        elif scores["loss"] is not None:
+            text += f", loss {wording.number(scores['loss'])}"
         bar.update(task, completed=round, total=total, description=text, visible=True)
         if not console.is_terminal and now - written_at >= _LINE_EVERY_S:
             written_at = now
@@ -73,21 +72,13 @@ def progress() -> Iterator[Callable[["Aggregator"], None]]:
 def show_report(report: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return print(json.dumps(report, indent=2))
-    console, devices = Console(highlight=False, markup=False), report["devices"]
-    console.print(
-        f"{report['model']}, preset {report['settings']['preset']}: {report['rounds']} rounds"
-        f"{', simulated' * report['simulated']}{', not finished' * (not report['finished'])}. "
-        f"{report['parameters']:,} parameters, k = {report['k']:,}."
-    )
+    console, devices = _plain_console(), report["devices"]
+    console.print(one_line(wording.headline(report)))
     if devices:
-        console.print(_device_table(devices))
-    accuracy = f"Accuracy {_percent(report['accuracy'])}, worst device {_percent(report['worst_accuracy'])}"
+        console.print(_device_table(report))
     if report["evaluated_round"] is not None:
-        console.print(f"{accuracy}, on held-out rows at round {report['evaluated_round']}.", style="bold")
-        if report["absent"]:
-            console.print(f"Absent from that evaluation: {', '.join(report['absent'])}.")
-    if report["test_accuracy"] is not None:
-        console.print(f"Accuracy on the common test set: {_percent(report['test_accuracy'])}.")
+        _show_scores(console, report)
+    _show_energy(console, report)
     up, down, fedavg = (
         sum(device[key] for device in devices.values()) for key in ("bytes_up", "bytes_down", "fedavg_bytes_each_way")
     )
@@ -96,24 +87,72 @@ def show_report(report: dict[str, Any], as_json: bool) -> None:
     agreeing = sum(device["model_digest"] == report["model_digest"] for device in devices.values())
     console.print(f"Model {report['model_digest']}, held by {agreeing} of {len(devices)} devices.")
     if report["events"]:
-        console.print("Events: " + ", ".join(f"{kind} {count}" for kind, count in report["events"].items()) + ".")
+        counts = ", ".join(f"{kind} {count}" for kind, count in report["events"].items())
+        console.print(one_line(f"Events: {counts}."))
+        for event in report["latest_events"][:_MOST_EVENTS_SHOWN]:
+            who = f", {event['device']}" if event["device"] else ""
+            console.print(one_line(f"  After round {event['round']}{who}: {event['kind']}: {event['detail']}"))
 
 
-def _device_table(devices: dict[str, dict[str, Any]]) -> Table:
-    table = Table("Device", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("Accuracy", "Peak RSS", "CPU", "Up", "Down", "FedAvg, each way"):
-        table.add_column(heading, justify="right")
+def show_comparison(comparison: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps(comparison, indent=2))
+    table = _table("Run", *comparison["runs"])
+    for row in wording.side_by_side(comparison):
+        table.add_row(*map(one_line, row))
+    _plain_console().print(table)
+
+
+def _plain_console() -> Console:
+    return Console(highlight=False, markup=False, emoji=False)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for heading in others:
+        table.add_column(one_line(heading), justify="right", overflow="fold")
+    return table
+
+
+def _show_scores(console: Console, report: dict[str, Any]) -> None:
+    figures, metric, absent = wording.summary(report), report["metric"].capitalize(), report["absent"]
+    scores = f"{metric} {figures[metric]}, worst device {figures['Worst device']}"
+    console.print(f"{scores}, on held-out rows at round {report['evaluated_round']}.", style="bold")
+    labels = ("Worst 5%", "Best 5%", "Variance across devices", "Macro-F1", "Common test set")
+    console.print(" ".join(f"{label}: {figures[label]}." for label in labels if label in figures))
+    if absent:
+        more = f" and {len(absent) - _MOST_DEVICES_SHOWN} more" * (len(absent) > _MOST_DEVICES_SHOWN)
+        console.print(f"Absent from that evaluation: {', '.join(absent[:_MOST_DEVICES_SHOWN])}{more}.")
+
+
+def _show_energy(console: Console, report: dict[str, Any]) -> None:
+    """A line for each kind of meter, since they cover different things."""
+    meters: dict[tuple[bool, str], list[float]] = {}
+    for device in report["devices"].values():
+        if device["energy_joules"] is not None:
+            meter = device["energy_estimated"], f"{device['energy_source']} ({device['energy_covers']})"
+            meters.setdefault(meter, []).append(device["energy_joules"])
+    for (estimated, meter), joules in sorted(meters.items())[:_MOST_DEVICES_SHOWN]:
+        spent = f"{wording.joules(sum(joules), estimated)} on {len(joules)} of {len(report['devices'])} devices"
+        console.print(one_line(f"Energy by {meter}: {spent}."))
+
+
+def _device_table(report: dict[str, Any]) -> Table:
+    devices, metric = report["devices"], report["metric"]
+    table = _table("Device", metric.capitalize(), "Peak RSS", "CPU", "Energy", "Up", "Down", "FedAvg, each way")
     names = list(devices)
     if len(names) > _MOST_DEVICES_SHOWN:
-        names = sorted(names, key=lambda name: devices[name]["accuracy"] or 0)[:_MOST_DEVICES_SHOWN]
-        table.caption = f"The least accurate {len(names)} of {len(devices)}; --json has all."
+        names = wording.worst_first(report)[:_MOST_DEVICES_SHOWN]
+        table.caption = f"The worst served {len(names)} of {len(devices)}; --json has all."
     for name in names:
         device = devices[name]
         table.add_row(
             name,
-            _percent(device["accuracy"]),
-            f"{device['peak_rss_bytes'] / 2**20:.1f} MiB" if device["peak_rss_bytes"] else "unknown",
-            "unknown" if device["cpu_s"] is None else f"{device['cpu_s']:.1f} s",
-            *(filesize.decimal(device[key]) for key in ("bytes_up", "bytes_down", "fedavg_bytes_each_way")),
+            wording.score(device[metric], metric),
+            wording.memory(device["peak_rss_bytes"]),
+            wording.number(device["cpu_s"], "s"),
+            wording.joules(device["energy_joules"], device["energy_estimated"]),
+            *(wording.traffic(device[key]) for key in ("bytes_up", "bytes_down", "fedavg_bytes_each_way")),
         )
     return table

@@ -47,7 +47,8 @@ def spending_by_device(store: Store) -> dict[str, dict[str, Any]]:
         "catch_up_bytes": "CAST(total(catch_up_bytes) AS INTEGER)",
         "peak_swap_bytes": "1024 * max(swap_kib)",
         "peak_temperature_c": "max(temperature_c)",
-        "throttled_answers": "sum(throttled != 0)",
+        "throttled_answers": "sum(throttled & 14 != 0)",  # vcgencmd's higher bits say only "at some time since boot"
+        "under_voltage_answers": "sum(throttled & 1)",
         "mean_weight": "avg(weight)",
     }
 

@@ -1,0 +1,73 @@
+"""A run in Prometheus's text format. What is unknown has no sample."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from ...core.files import PathLike
+from ..roster import stored_accounts
+from ..store import read_run
+from .costs import energy_by_device
+from .quality import evaluation
+from .standing import Standing
+from .wording import one_line
+
+Samples = list[tuple[dict[str, Any], float | None]]
+
+
+def _family(name: str, meaning: str, samples: Samples | float | None) -> Metric:
+    family = Metric(f"edgemapo_{name.removesuffix('_total')}", meaning, "counter" if "_total" in name else "gauge")
+    for labels, value in samples if isinstance(samples, list) else [({}, samples)]:
+        if value is not None:
+            family.add_sample(f"edgemapo_{name}", {key: one_line(text) for key, text in labels.items()}, value)
+    return family
+
+
+@dataclass
+class _Run(Collector):
+    folder: PathLike
+    now: Standing
+
+    def collect(self) -> Iterator[Metric]:
+        now = self.now
+        with read_run(self.folder) as store:
+            scores, accounts, energy = evaluation(store), stored_accounts(store), energy_by_device(store)
+            events: Samples = [({"kind": kind}, n) for kind, n in store.db.execute("SELECT * FROM event_counts")]
+        yield _family("round", "Rounds committed.", now.round)
+        yield _family("rounds_planned", "Rounds in all.", now.rounds)
+        yield _family("devices_online", "Devices connected.", now.online)
+        for key in ("accuracy", "worst_accuracy", "loss", "worst_loss"):
+            yield _family(key, "On held-out rows, at the latest evaluation.", scores[key])
+        yield _family("events_total", "Refusals, missed deadlines and the like.", events)
+        states: Samples = [({"device": name, "state": state}, 1) for name, (state, _) in now.devices.items()]
+        yield _family("device_state", "1 for the state that the device is in.", states)
+        yield _family(
+            "device_info",
+            "What the device says it is.",
+            [({"device": name, "board": a.board or "", "version": a.version or ""}, 1) for name, a in accounts.items()],
+        )
+        for name, meaning, read in (
+            ("updates_total", "Updates accepted.", lambda a: a.updates),
+            ("up_bytes_total", "MQTT bytes sent.", lambda a: a.bytes_up),
+            ("down_bytes_total", "MQTT bytes received.", lambda a: a.bytes_down),
+            ("cpu_seconds_total", "CPU time.", lambda a: a.cpu_us and a.cpu_us / 1e6),
+            ("peak_rss_bytes", "Highest resident memory.", lambda a: a.peak_rss_kib and 1024 * a.peak_rss_kib),
+        ):
+            yield _family(f"device_{name}", meaning, [({"device": d}, read(a)) for d, a in accounts.items()])
+        accuracies: Samples = [({"device": name}, value) for name, value in scores["devices"].items()]
+        yield _family("device_accuracy", "On its held-out rows, at the latest evaluation.", accuracies)
+        for kind, estimated in (("measured", False), ("estimated", True)):  # two names, so that no sum pools them
+            spent: Samples = [
+                ({"device": name, "source": each["energy_source"]}, each["energy_joules"])
+                for name, each in energy.items()
+                if each["energy_estimated"] is estimated
+            ]
+            yield _family(f"device_{kind}_joules_total", f"Energy, {kind}.", spent)
+
+
+def exposition(folder: PathLike, now: Standing) -> bytes:
+    return generate_latest(_Run(folder, now))

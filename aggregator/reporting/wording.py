@@ -1,0 +1,115 @@
+"""Figures as words, the same on a page and in a terminal."""
+
+from typing import Any
+
+UNKNOWN = "unknown"
+
+
+def printable(text: str) -> str:
+    """A device's text, with nothing left in it that a terminal would act on."""
+    return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
+
+
+def one_line(text: object) -> str:
+    return printable(str(text)).replace("\n", " ")
+
+
+def percent(fraction: float | None) -> str:
+    return UNKNOWN if fraction is None else f"{fraction:.1%}"
+
+
+def number(value: float | None, unit: str = "") -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:{',.0f' if 100 <= abs(value) < 1e15 else '.3g'}} {unit}".strip()
+
+
+def score(value: float | None, metric: str) -> str:
+    return percent(value) if metric == "accuracy" else number(value)
+
+
+def _scaled(value: float | None, step: int, units: tuple[str, ...]) -> str:
+    if value is None:
+        return UNKNOWN
+    power = sum(abs(value) >= step**power for power in range(1, len(units)))
+    return number(value / step**power, units[power])
+
+
+def traffic(size_bytes: float | None) -> str:
+    return _scaled(size_bytes, 1000, ("B", "kB", "MB", "GB", "TB"))
+
+
+def memory(size_bytes: float | None) -> str:
+    return _scaled(size_bytes, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
+
+
+def joules(value: float | None, estimated: bool | None = False) -> str:
+    return _scaled(value, 1000, ("J", "kJ", "MJ")) + " (est.)" * bool(estimated and value is not None)
+
+
+def headline(result: dict[str, Any]) -> str:
+    return (
+        f"{result['model']}, preset {result['settings']['preset']}: {result['rounds']:,} rounds"
+        f"{', simulated' * result['simulated']}{', not finished' * (not result['finished'])}. "
+        f"{result['parameters']:,} parameters, k = {result['k']:,}."
+    )
+
+
+def worst_first(result: dict[str, Any]) -> list[str]:
+    """The devices' names, with those that have no score last."""
+    scores = {name: device[result["metric"]] for name, device in result["devices"].items()}
+    sign = -1 if result["metric"] == "loss" else 1
+    return sorted(scores, key=lambda name: (scores[name] is None, sign * (scores[name] or 0)))
+
+
+def summary(result: dict[str, Any]) -> dict[str, str]:
+    """A run's main figures, by their labels."""
+    metric, fairness, energy = result["metric"], result["fairness"], result["energy"]
+    figures = {
+        metric.capitalize(): score(result[metric], metric),
+        "Worst device": score(result[f"worst_{metric}"], metric),
+        "Worst 5%": score(fairness["worst_5_percent"], metric),
+        "Best 5%": score(fairness["best_5_percent"], metric),
+        "Variance across devices": number(fairness["variance"]),
+    }
+    if metric == "accuracy":
+        figures["Macro-F1"] = number(result["macro_f1"])
+    if result[f"test_{metric}"] is not None:
+        figures["Common test set"] = score(result[f"test_{metric}"], metric)
+    figures |= {"Bytes up": traffic(result["bytes_up"]), "Bytes down": traffic(result["bytes_down"])}
+    figures["Highest peak RSS"] = memory(result["memory"]["most_peak_rss_bytes"])
+    for kind in ("measured", "estimated"):
+        count = energy[f"{kind}_devices"]
+        covered = f", {count:,} device{'s' * (count > 1)}" if count else ""
+        figures[f"Energy, {kind}"] = joules(energy[f"{kind}_joules"]) + covered
+    return figures
+
+
+def side_by_side(comparison: dict[str, Any]) -> list[list[str]]:
+    """Rows of a label and a cell for each run, ending in the cost of reaching the target."""
+    columns = [
+        {"Model": each["model"], "Preset": each["settings"]["preset"], "k": f"{each['k']:,}"}
+        | {"Rounds": f"{each['rounds']:,}", "Devices": f"{len(each['devices']):,}"}
+        | summary(each)
+        for each in comparison["runs"].values()
+    ]
+    labels = dict.fromkeys(label for column in columns for label in column)
+    return [[label, *(column.get(label, UNKNOWN) for column in columns)] for label in labels] + target_rows(comparison)
+
+
+def target_rows(comparison: dict[str, Any]) -> list[list[str]]:
+    if comparison["target"] is None:
+        return []
+    target = "loss " * (comparison["metric"] == "loss") + score(comparison["target"], comparison["metric"])
+    ways = {
+        "round": ("Rounds", number),
+        "bytes": ("Bytes", traffic),
+        "measured_joules": ("Measured energy", joules),
+        "estimated_joules": ("Estimated energy", joules),
+        "time_s": ("Time", lambda time_s: number(time_s, "s")),
+    }
+    costs = comparison["cost_to_target"].values()
+    return [
+        [f"{label} to {target}", *(word(cost[key]) if cost else "not reached" for cost in costs)]
+        for key, (label, word) in ways.items()
+    ]
