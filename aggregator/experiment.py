@@ -126,9 +126,16 @@ class _RollCall:
     def __init__(self, plan: Plan, awaited: set[str]) -> None:
         self._plan, self._awaited, self._over = plan, awaited, False
         self._began = self._said = self._polled = time.monotonic()
+        self._asked = set[str]()
 
     def __call__(self, aggregator: Aggregator) -> None:
         board, now = aggregator.switchboard, time.monotonic()
+        if not self._over:
+            for member in board.members.values():
+                # One that rejoins a resumed run tells its board and meter only when the run is announced.
+                if member.state == "ready" and not member.health and member.name not in self._asked:
+                    member.channel.send(board.announcement)
+                    self._asked.add(member.name)
         self._over = self._over or bool(board.exchange or aggregator.done)
         if self._over:
             return
