@@ -97,6 +97,7 @@ def show_report(report: dict[str, Any], as_json: bool) -> None:
 def show_comparison(comparison: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return print(json.dumps(comparison, indent=2))
+    comparison = wording.briefly_named(comparison)
     table = _table("Run", *comparison["runs"])
     for row in wording.side_by_side(comparison):
         table.add_row(*map(one_line, row))

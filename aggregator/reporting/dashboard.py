@@ -1,6 +1,6 @@
 """The live dashboard and the Prometheus endpoint.
 
-Nothing is computed or imported until someone asks. The plots are drawn by a short-lived process at the lowest
+Nothing is computed or imported until someone asks. The plots are drawn by a short-lived process at low
 priority, so the aggregator never holds a plotting library, and no round waits for one.
 """
 
@@ -97,9 +97,9 @@ class _Site:
         return render("live.html", now=standing(self._aggregator, self._enrolled)).encode()
 
     def _draw_figures(self) -> bytes:
-        command = ["nice", "-n", "19", sys.executable, "-P", "-m", f"{__package__}.pages", str(self._folder)]
+        command = ["nice", "-n", "10", sys.executable, "-P", "-m", f"{__package__}.pages", str(self._folder)]
         self._drawer = drawer = Child(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        figures, _ = drawer.process.communicate()
+        figures: Any = drawer.process.communicate()[0]
         failed = b"<p>The plots could not be drawn. <code>edgemapo report RUN --html FILE</code> will say why.</p>"
         return failed if drawer.poll() else figures
 

@@ -11,6 +11,7 @@ from ..report import compare
 from . import plots
 from .spreadsheet import text_file
 from .templating import render
+from .wording import briefly_named
 
 _MOST_PROFILES, _MOST_ROWS = 4, 1000
 
@@ -18,8 +19,9 @@ _MOST_PROFILES, _MOST_ROWS = 4, 1000
 def write_html(runs: Sequence[PathLike], path: PathLike, *, target: float | None = None) -> None:
     """A page that needs no other file and runs no script. `target` is as for `compare`."""
     with text_file(path) as file:
-        figures = Markup(figures_html(compare(runs, target=target)))
-        file.write(render("page.html", title=", ".join(map(str, runs)), figures=figures, live=None))
+        comparison = briefly_named(compare(runs, target=target))
+        figures = Markup(figures_html(comparison))
+        file.write(render("page.html", title=", ".join(comparison["runs"]), figures=figures, live=None))
 
 
 def figures_html(comparison: dict[str, Any]) -> str:

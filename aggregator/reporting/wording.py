@@ -1,5 +1,6 @@
 """Figures as words, the same on a page and in a terminal."""
 
+import os
 from typing import Any
 
 UNKNOWN = "unknown"
@@ -45,6 +46,16 @@ def memory(size_bytes: float | None) -> str:
 
 def joules(value: float | None, estimated: bool | None = False) -> str:
     return _scaled(value, 1000, ("J", "kJ", "MJ")) + " (est.)" * bool(estimated and value is not None)
+
+
+def briefly_named(comparison: dict[str, Any]) -> dict[str, Any]:
+    """With each run named by its path from the folder that holds them all."""
+    paths = [os.path.abspath(run) for run in comparison["runs"]]
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    names = [os.path.relpath(path, shared) for path in paths]
+    return comparison | {
+        key: dict(zip(names, comparison[key].values(), strict=True)) for key in ("runs", "cost_to_target")
+    }
 
 
 def headline(result: dict[str, Any]) -> str:
