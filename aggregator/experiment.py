@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import UserError
+from ..core.errors import DivergedError, UserError
 from ..core.files import PathLike, lock_folder, read_record, write_file
-from ..core.messages import TRAIN, Poll, Stamp
 from .experiment_plan import Plan, Run, read_plan
 from .experiment_results import WARM_UP, Outcome, participants, results, run_folder
 from .experiment_tables import write_tables
@@ -24,7 +23,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 LEDGER = "experiment.json"
-_POLL_S, _REMIND_S = 2.0, 30.0
+_REMIND_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -125,25 +124,13 @@ class _RollCall:
 
     def __init__(self, plan: Plan, awaited: set[str]) -> None:
         self._plan, self._awaited, self._over = plan, awaited, False
-        self._began = self._said = self._polled = time.monotonic()
-        self._asked = set[str]()
+        self._began = self._said = time.monotonic()
 
     def __call__(self, aggregator: Aggregator) -> None:
         board, now = aggregator.switchboard, time.monotonic()
-        if not self._over:
-            for member in board.members.values():
-                # One that rejoins a resumed run tells its board and meter only when the run is announced.
-                if member.state == "ready" and not member.health and member.name not in self._asked:
-                    member.channel.send(board.announcement)
-                    self._asked.add(member.name)
         self._over = self._over or bool(board.exchange or aggregator.done)
         if self._over:
             return
-        if now - self._polled >= _POLL_S:
-            # One that was fetching an invitation when we were stopped says no more until its next heartbeat.
-            self._polled = now
-            for name in board.names("fetching"):
-                board.members[name].channel.send(Poll(Stamp(board.announcement.run, 0, 0, TRAIN)))
         ready = board.names("ready")
         missing = ", ".join(sorted(self._awaited.difference(ready))[:20])
         if now - self._began >= self._plan.wait_s and not aggregator.history.round:
@@ -170,8 +157,6 @@ def _carry_out(plan: Plan, run: Run, folder: Path, fleet: Fleet, awaited: set[st
             if few.ready < plan.min_devices:
                 return Outcome("declined", few.declined)
             wanted = few.ready
-        except UserError as error:
-            if not str(error).startswith("Training diverged"):
-                raise
+        except DivergedError as error:
             log.warning("%s", error)
             return Outcome("diverged", str(error).partition(". ")[0])

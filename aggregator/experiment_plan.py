@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ..core.bundle import Bundle
-from ..core.errors import UserError
+from ..core.errors import UserError, check_known
 from ..core.files import PathLike
-from .settings import Settings, _known, resolve
+from .settings import Settings, resolve
 
 MAX_RUNS, MAX_PLAN_BYTES = 1000, 64 << 10
 _WAIT_S = 300.0
@@ -61,7 +61,7 @@ def _plan(keys: dict[str, Any], folder: Path) -> Plan:
     for key, value in keys.items():
         if isinstance(value, dict):
             raise UserError(f"A plan has no tables. Remove the heading {key!r}, and keep its keys.")
-        _known(key, ["bundle", "wait_s", *_SETTINGS], "key")
+        check_known(key, ["bundle", "wait_s", *_SETTINGS], "a key of a plan")
     bundle, wait_s, least = keys.pop("bundle", None), keys.pop("wait_s", _WAIT_S), keys.pop("min_devices", 1)
     if not isinstance(bundle, str):
         raise UserError('It must name one bundle. Add a line such as bundle = "model.bundle".')

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from ..core import codec
-from ..core.errors import PeerError, UserError
+from ..core.errors import DivergedError, PeerError
 from ..core.messages import EVALUATE, FINISH, PROFILE, TRAIN, Profile, Score, Stamp, Training
 from ..core.replay import Entry
 from ..core.schema import field_values
@@ -140,7 +140,7 @@ class Aggregator:
                 diverged += not exchange.answers and "non-finite" in exchange.refusals.values()
             if diverged >= _DIVERGED_ATTEMPTS:
                 self.store.commit()
-                raise UserError(
+                raise DivergedError(
                     f"Training diverged in round {round + 1}. Start a new run with a rate below "
                     f"{settings.rate:g}, and check that the data is scaled as the model expects."
                 )

@@ -1,14 +1,13 @@
 """The settings of a run, and the presets that fill them in."""
 
 import dataclasses
-import difflib
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..core.bundle import Bundle, kind_of
 from ..core.codec import BITS
-from ..core.errors import UserError
+from ..core.errors import UserError, check_known
 from ..core.schema import parse
 
 
@@ -67,19 +66,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 _FIXED = ("preset", "k", "seed")
 
 
-def _known(name: str, names: list[str], what: str) -> None:
-    if name not in names:
-        close = difflib.get_close_matches(name, names, 1)
-        advice = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(names)}."
-        raise UserError(f"There is no {what} {name!r}. {advice}")
-
-
 def resolve(bundle: Bundle, chosen: dict[str, Any], stored: dict[str, Any] | None = None) -> Settings:
     """The preset, or the `stored` settings of a resumed run, overlaid with what the user has `chosen`."""
     chosen = {name: value for name, value in chosen.items() if value is not None}
     for name in chosen:
-        _known(name, [setting.name for setting in dataclasses.fields(Settings)], "setting")
-    _known(preset := chosen.get("preset", "default"), list(PRESETS), "preset")
+        check_known(name, [setting.name for setting in dataclasses.fields(Settings)], "a setting")
+    check_known(preset := chosen.get("preset", "default"), PRESETS, "a preset")
     for name in _FIXED:
         if stored and chosen.get(name, stored[name]) != stored[name]:
             raise UserError(

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..aggregator.fleet import Fleet
-from ..core.errors import UserError
+from ..core.errors import UserError, check_known
 from ..core.files import PathLike
-from ..export.flashing.device import OPTIONS, Device, check_known, client_options
+from ..export.flashing.device import OPTIONS, Device, client_options
 from ..export.flashing.device_list import read_list
 from ..export.flashing.targets import Plan, Request, plan
 

@@ -107,6 +107,11 @@ class Channel:
                 return message
         return None
 
+    def restart(self, now: float) -> None:
+        """The peer has been away, so ask again now."""
+        if self._incoming:
+            self._incoming.restart(now)
+
     def tick(self, now: float) -> None:
         if self._incoming:
             self._incoming.tick(now)

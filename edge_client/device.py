@@ -102,9 +102,17 @@ class Device:
 
     def connected(self, now: float) -> None:
         self._heard = False
+        self._greet(now, self._download)
+
+    def _greet(self, now: float, interrupted: Download | None) -> None:
+        """The aggregator may be a new one, and whatever was under way may be lost."""
+        self._health = None
+        if self._run:
+            self._report_health()
         self._report()
-        if self._download:
-            self._download.restart(now)
+        self._channel.restart(now)
+        if interrupted:
+            interrupted.restart(now)
 
     def tick(self, now: float) -> None:
         self._channel.tick(now)
@@ -124,7 +132,7 @@ class Device:
 
     def receive(self, payload: bytes, now: float) -> None:
         try:
-            message = self._channel.receive(payload, now)
+            was_receiving, message = self._channel.receiving, self._channel.receive(payload, now)
             self._heard = True
             match message:
                 case Announcement():
@@ -135,6 +143,8 @@ class Device:
                     self._report(stamp)
                 case Chunk():
                     self._on_chunk(message, now)
+                case None if was_receiving and not self._channel.receiving:  # it was withdrawn
+                    self._report()
         except DeclinedError as error:
             self._decline(error, now)
             self._report()
@@ -177,12 +187,9 @@ class Device:
         if run != self._run:
             self._drop_download()
             self._run, self._joined, self._invitation, self._answer = run, None, None, None
-        if self._download:
-            self._download.restart(now)
+        fetching = self._download
         self._prepare(now)
-        self._health = None  # this aggregator may be a new one
-        self._report_health()
-        self._report()
+        self._greet(now, fetching)
 
     def _join(self, run: Announcement, now: float) -> None:
         self._joined = self._workspace.join(run)

@@ -3,6 +3,7 @@
 import faulthandler
 import logging
 import platform
+import re
 import time
 import traceback
 from contextlib import suppress
@@ -69,6 +70,8 @@ class Journal:
 
     def health(self, rows: int | None) -> Health:
         text = "\n".join(filter(None, map(file_text, (self._log.with_suffix(".log.1"), self._log))))
+        starts = [match.start() for match in re.finditer(r"(?m)^\S+ \S+ Started edgemapo", text)]
+        text = text[starts[-3] :] if len(starts) > 3 else text  # older starts would only pad each run's bytes
         tail = text if len(text) <= _SENT_BYTES else text[-_SENT_BYTES:].partition("\n")[2]
         return Health(VERSION, self._board, rows, file_text(self._crash), tail)
 

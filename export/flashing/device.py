@@ -1,17 +1,16 @@
 """What the user asks for one device, checked before anything is written."""
 
-import difflib
 import hashlib
 import json
 import re
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ...core.address import check_name
-from ...core.errors import UserError
+from ...core.errors import UserError, check_known
 from ...core.files import PathLike
 from ...core.schema import parse
 from ...edge_client.kit import Options
@@ -78,13 +77,6 @@ def _wpa_key(ssid: str, password: str) -> str | None:
     if not password.isprintable() or not 8 <= len(password.encode()) <= 63:
         raise UserError("A Wi-Fi password has 8 to 63 bytes of printable text. Check the one you gave.")
     return hashlib.pbkdf2_hmac("sha1", password.encode(), ssid.encode(), 4096, 32).hex()
-
-
-def check_known(word: str, known: Iterable[str], what: str) -> None:
-    if word not in (known := list(known)):
-        close = difflib.get_close_matches(word, known, 1)
-        fix = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."
-        raise UserError(f"{word!r} is not {what}. {fix}")
 
 
 def client_options(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ import io
 import re
 from pathlib import Path
 
-from ...core.errors import UserError
-from .device import OPTIONS, check_known
+from ...core.errors import UserError, check_known
+from .device import OPTIONS
 
 COLUMNS = ("name", "target", "data", "data_path", "hostname", "wifi", "wifi_password", "wifi_country", "ssh_key")
 _NOTES = ("notes", "remarks", "comment")  # for people, and ignored
