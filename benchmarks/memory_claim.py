@@ -13,7 +13,9 @@ MODELS = ("motion", "cnn-11k", "mlp-200k", "cnn-1.7m", "mlp-27m")
 
 
 def main() -> None:
-    print("| Model | Inference | Plain SGD | MAPO, ours | MAPO, paper | PyTorch | Paper, low to high k | Its step, ms |")
+    print(
+        "| Model | Inference | Plain SGD | MAPO, ours | MAPO, paper | PyTorch | Paper, low to high k | Its step, ms |"
+    )
     print("|---" * 8 + "|")
     notes = []
     for model in MODELS:
