@@ -18,11 +18,12 @@ from ..aggregator.rounds import Aggregator
 from ..aggregator.serve import Watch
 from ..aggregator.store import write_run
 from ..core.address import PREFIX, check_name, down_topic, packet_bytes, up_topic
-from ..core.bundle import Bundle, Rows
+from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.messages import Announcement, Usage
 from ..core.replay import Entry
+from ..core.rows import Rows
 from ..edge_client.data import Dataset, Table, prepare, read_table
 from ..edge_client.device import Device
 from ..edge_client.meter import Activity

@@ -19,6 +19,7 @@ from .errors import UserError
 from .files import PathLike, file_sha256, replacing
 from .layout import Layout
 from .replay import read_weights
+from .rows import Rows
 from .schema import parse
 from .seeds import Floats
 
@@ -39,14 +40,6 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-
-@dataclass(frozen=True)
-class Rows:
-    """What one row of data looks like."""
-
-    shape: tuple[int, ...]
-    classes: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.bundle import Rows
 from ..core.errors import UserError
 from ..core.files import PathLike
+from ..core.rows import Rows
 
 Array = NDArray[Any]
 HELD_OUT_SHARE = 0.2

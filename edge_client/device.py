@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO, Protocol
 
 from ..core import codec
-from ..core.bundle import Bundle, Rows
+from ..core.bundle import Bundle
 from ..core.errors import DeclinedError, PeerError
 from ..core.messages import (
     EVALUATE,
@@ -40,6 +40,7 @@ from ..core.messages import (
     snapshot_name,
 )
 from ..core.replay import Entry
+from ..core.rows import Rows
 from ..core.transfer import Channel, Download
 from .data import Dataset
 from .meter import Activity

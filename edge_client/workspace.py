@@ -6,10 +6,11 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from ..core.bundle import Bundle, Rows
+from ..core.bundle import Bundle
 from ..core.errors import DeclinedError, UserError
 from ..core.files import PathLike
 from ..core.messages import Announcement, Health
+from ..core.rows import Rows
 from .data import Dataset, Table, prepare, read_table
 from .health import Journal
 from .kit import Options

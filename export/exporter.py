@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..core.bundle import INFERENCE, PLAIN_SGD, Bundle, Manifest, Rows, Tensor, graph_member, kind_of, write_bundle
+from ..core.bundle import INFERENCE, PLAIN_SGD, Bundle, Manifest, Tensor, graph_member, kind_of, write_bundle
 from ..core.errors import UserError
 from ..core.files import PathLike
-from ..edge_client.data import Table, as_text, prepare, read_table
+from ..edge_client.data import Table
 from ..models import TASKS
 from . import layouts
 from .onnx_graph import UnknownOperatorError, to_onnx
 from .onnx_memory import scratch_bytes
+from .sample import describe
 from .tracing import inference_graph, plain_sgd_graph, training_graph
 from .user_model import build
 
@@ -42,7 +43,7 @@ def export(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)
-    rows = _rows(model, module, read_table(data) if data else None)
+    rows, _ = describe(module, data, TASKS[model].rows if isinstance(model, str) and model in TASKS else None)
     named = sorted(module.named_parameters(), key=lambda pair: not pair[1].requires_grad)
     tensors = tuple(Tensor(n, tuple(p.shape), "trained" if p.requires_grad else "frozen") for n, p in named)
     offered = layouts.offered(tensors, k, sweep)
@@ -70,18 +71,3 @@ def export(
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     write_bundle(Path(out), manifest, weights, {graph_member("onnx", key): graph for key, graph in graphs.items()})
     return Bundle(out)
-
-
-def _rows(model: str | nn.Module, module: nn.Module, table: Table | None) -> Rows:
-    if isinstance(model, str) and model in TASKS:
-        rows = Rows(TASKS[model].shape, TASKS[model].classes)
-    elif table is None:
-        raise UserError("Export needs to see what the model takes. Give --data, with some rows as devices hold them.")
-    else:
-        with torch.no_grad():
-            count = module.eval()(torch.zeros(2, *table.x.shape[1:])).shape[-1]
-        labels = np.unique(table.y) if table.y.dtype.kind in "US" else np.arange(count)
-        rows = Rows(table.x.shape[1:], tuple(as_text(labels)))
-    if table:
-        prepare(table, rows)
-    return rows

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from edgemapo.core.bundle import Rows
 from edgemapo.core.errors import UserError
+from edgemapo.core.rows import Rows
 from edgemapo.edge_client.data import Table, prepare, read_table
 
 ROWS = Rows((1, 4), ("sit", "walk"))

@@ -22,8 +22,8 @@ PARAMETERS = {
 def sample(task, rows=27):
     random = np.random.default_rng(1)
     x, y = (
-        random.normal(size=(rows, *task.shape)).astype(np.float32),
-        random.integers(len(task.classes), size=rows),
+        random.normal(size=(rows, *task.rows.shape)).astype(np.float32),
+        random.integers(len(task.rows.classes), size=rows),
     )
     x[:, ..., :9] = 0  # a flat background makes ties for max-pooling
     return Dataset(x, y, np.arange(rows), np.arange(rows))
