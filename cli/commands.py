@@ -14,9 +14,11 @@ from ..edge_client.commands import COMMANDS as DEVICE_COMMANDS
 from . import fleet_commands
 from .display import progress, show_comparison, show_report
 from .experiment_command import experiment
+from .export_command import export
 from .flash_command import flash
 from .options import BundlePath, Json, RunOut, TestData, with_settings
 from .profile_command import profile
+from .simulate_command import simulate
 
 ShowDashboard = Annotated[bool, typer.Option(help="Serve the live dashboard, and /metrics for Prometheus.")]
 DashboardPort = Annotated[int | None, typer.Option(help="Its port.", show_default="8765, or any if that is taken")]
@@ -51,44 +53,6 @@ def demo(
     where = Dashboard(dashboard_port, dashboard_host) if dashboard else None
     with progress() as watch:
         result = demo(out, dashboard=where, watch=watch, **settings)
-    show_report(result, json)
-
-
-@app.command()
-def export(
-    model: Annotated[str, typer.Argument(help="A built-in name, or file.py:function returning an nn.Module.")],
-    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The file to write.")],
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Sample rows, as devices hold them.")] = None,
-    k: Annotated[int | None, typer.Option(help="About how many numbers B has.")] = None,
-    sweep: Annotated[list[int] | None, typer.Option(help="Another k to offer. Repeat it for several.")] = None,
-    batch_rows: Annotated[int, typer.Option(help="Rows in a step.")] = 32,
-    seed: Annotated[int, typer.Option(help="Seeds the model's initialisation.")] = 0,
-) -> None:
-    """Turn a PyTorch model into a bundle that devices can train."""
-    try:
-        from ..export.exporter import export
-    except ModuleNotFoundError as error:
-        raise UserError(f"Exporting needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
-    manifest = export(model, out, data=data, k=k, sweep=sweep, batch_rows=batch_rows, seed=seed).manifest
-    print(f"Wrote {out}: {manifest.parameters:,} parameters, trained through {manifest.layouts['default'].k:,}.")
-
-
-@app.command()
-@with_settings
-def simulate(
-    bundle: BundlePath,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="Every device's rows.")],
-    out: RunOut,
-    devices: Annotated[int | None, typer.Option(help="Deal the rows out to this many devices.")] = None,
-    test_data: TestData = None,
-    json: Json = False,
-    **settings: Any,
-) -> None:
-    """Run the same rounds in one process, with no broker."""
-    from .simulate import simulate
-
-    with progress() as watch:
-        result = simulate(bundle, data, out, devices=devices, test_data=test_data, watch=watch, **settings)
     show_report(result, json)
 
 
@@ -166,6 +130,8 @@ def report(
         show_report(report(runs[0]), json)
 
 
+app.command()(export)
+app.command()(simulate)
 app.command()(flash)
 app.command()(experiment)
 

@@ -118,6 +118,7 @@ def simulate(
     data: PathLike | Table,
     out: PathLike,
     *,
+    label: str | None = None,
     devices: int | None = None,
     test_data: PathLike | Table | None = None,
     watch: Watch | None = None,

@@ -5,17 +5,65 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
+class Columns:
+    """How the lines of a CSV file become rows. Names are matched whatever their order and letter case.
+
+    A row is one line or, with `window`, that many lines, labelled by the last. Windows start `stride` lines
+    apart. Lines more than `gap_s` apart by their `time` columns are never in one window.
+    `missing` lists the markers of a missing value, besides the usual ones.
+    `header` is all the columns of the sample, in order: a file without a header is read by it.
+    """
+
+    features: tuple[str, ...]
+    label: str
+    header: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    window: int = 0
+    stride: int = 1
+    gap_s: float | None = None
+    decimal: Literal["", ".", ","] = ""
+
+    def __post_init__(self) -> None:
+        if self.window < 0 or self.stride < 1:
+            raise ValueError("a window or its stride is negative")
+
+
+@dataclass(frozen=True)
 class Rows:
     """With `classes`, y holds class numbers: one, or `target_shape` of them for next-token prediction.
 
     Without, y is float32: a regression's target, or whatever the user's own loss takes.
+
+    The model takes (x - mean) / std, with a missing value (NaN) as 0; uint8 pixels are divided by 255 first.
+    `mean` and `std` have a number per feature or channel, to be reshaped to `scaling_shape`; empty, they do
+    nothing. They lie along the first axis of a row or, with `features_last`, the last: (time, features).
+    The model learns (y - target_mean) / target_std, so a prediction is output * target_std + target_mean;
+    these lie along the output's last axis. int64 rows are tokens below `tokens`, and are never scaled.
     """
 
     shape: tuple[int, ...]
     classes: tuple[str, ...] = ()
     dtype: Literal["float32", "int64"] = "float32"
     target_shape: tuple[int, ...] = ()
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    target_mean: tuple[float, ...] = ()
+    target_std: tuple[float, ...] = ()
+    features_last: bool = False
+    tokens: int | None = None
+    columns: Columns | None = None
+
+    def __post_init__(self) -> None:
+        for mean, std in ((self.mean, self.std), (self.target_mean, self.target_std)):
+            if len(mean) != len(std) or not all(each > 0 for each in std):
+                raise ValueError("each mean needs a std above 0")
 
     @property
     def target_dtype(self) -> str:
         return "int64" if self.classes else "float32"
+
+    @property
+    def scaling_shape(self) -> tuple[int, ...]:
+        """The shape in which `mean` and `std` broadcast over a row, or over a batch of rows."""
+        return (-1,) if self.features_last else (-1, *[1] * (len(self.shape) - 1))

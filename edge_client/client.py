@@ -20,11 +20,12 @@ from .device import Device
 from .energy import find_meter
 from .health import Journal
 from .kit import Options, read_kit
+from .local_rows import LocalRows
 from .meter import Meter
 from .sensors import Sensors
 from .state import StateFolder
 from .watchdog import Watchdog
-from .workspace import LocalRows, LocalWorkspace
+from .workspace import LocalWorkspace
 
 
 def device_link(address: Address, name: str, patience_s: float | None, will: Delivery | None = None) -> Link:

@@ -75,6 +75,20 @@ class Dataset:
         return replace(self, train=rows[~held_out], test=rows[held_out])
 
 
+def model_input(x: Array, rows: Rows) -> Array:
+    """Raw rows (n, *rows.shape) as the model takes them, by the rule that `Rows` states. `x` is not changed."""
+    scaled = x.astype(rows.dtype)
+    if rows.dtype == "int64":
+        return scaled
+    if x.dtype == np.uint8:
+        scaled /= 255
+    if rows.mean:
+        scaled -= np.array(rows.mean, np.float32).reshape(rows.scaling_shape)
+        scaled /= np.array(rows.std, np.float32).reshape(rows.scaling_shape)
+        scaled[np.isnan(scaled)] = 0
+    return scaled
+
+
 def read_table(path: PathLike | Table) -> Table:
     if isinstance(path, Table):
         return path

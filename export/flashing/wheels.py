@@ -12,7 +12,7 @@ from pathlib import Path
 from ...core.errors import UserError
 
 # Without their dependencies: onnxruntime declares several that only its offline tools import.
-LIBRARIES = ("msgpack", "numpy", "onnxruntime", "paho-mqtt")
+LIBRARIES = ("msgpack", "numpy", "onnxruntime", "paho-mqtt", "pillow")
 PYTHONS = ("3.11", "3.12", "3.13")
 MACHINES = ("aarch64", "x86_64")
 _GLIBC_MINORS = range(17, 37)  # up to Bookworm's, the oldest system supported
