@@ -1,4 +1,4 @@
-"""The reference models: four for 28x28 images, and one for wrist motion."""
+"""The reference models: four for 28x28 images, one for CIFAR-10, and one for wrist motion."""
 
 from itertools import pairwise
 
@@ -39,6 +39,11 @@ def cnn_1_7m() -> nn.Module:
 
 def mlp_27m() -> nn.Module:
     return he_initialised(nn.Sequential(*_dense(784, *[2048] * 7, 10)))
+
+
+def cifar_cnn() -> nn.Module:
+    """For 32x32 RGB images."""
+    return he_initialised(nn.Sequential(*_convolutions(3, 32, 64, 64), *_dense(64 * 4 * 4, 128, 10)))
 
 
 def motion(classes: int = 7) -> nn.Module:
