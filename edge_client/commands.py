@@ -48,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--state", metavar="DIR", help="where the model is kept (default: ~/.local/state/edgemapo/NAME)")
     add("--once", action="store_true", help="exit when the run ends")
     add("--ca", metavar="FILE", help="the authority that signed the broker's certificate")
+    add("--engine", help="what runs the graphs: onnx (default) or executorch")
     add("--threads", type=int, metavar="N", help="cores to train on (default: 1)")
     add("--meter", help="the energy meter: auto (default), none, estimate, or a meter's name")
     add("--shunt-ohms", type=float, metavar="R", help="the shunt of an INA sensor")

@@ -1,45 +1,42 @@
-"""Running a bundle's graphs on ONNX Runtime."""
+"""Running a bundle's graphs. A runtime is imported only when it is chosen, since each costs resident memory."""
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import onnxruntime
-
-from ..core.bundle import Bundle
+from ..core.bundle import Bundle, graph_member
+from ..core.errors import UserError, check_known
 from .data import Array
+
+_ADAPTERS = {"onnx": ("onnx_engine", "OnnxGraph"), "executorch": ("executorch_engine", "ExecuTorchGraph")}
+ENGINES = tuple(_ADAPTERS)
 
 
 class Graph(Protocol):
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]: ...
 
 
-class OnnxGraph:
-    """Inputs are read in place, so the weights are never copied."""
-
-    def __init__(self, model: bytes, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4
-        # Export has ordered the nodes so that each gradient is projected, and freed, as it appears.
-        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_mem_pattern = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self._inputs = [value.name for value in self._session.get_inputs()]
-
-    def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        return self._session.run(None, dict(zip(self._inputs, inputs, strict=True)))  # pyright: ignore[reportReturnType]
-
-    def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        """Write the results into `outputs`, which may be among the inputs if export ordered the graph for that."""
-        binding = self._session.io_binding()
-        for name, array in zip(self._inputs, inputs, strict=True):
-            binding.bind_cpu_input(name, array)
-        for value, array in zip(self._session.get_outputs(), outputs, strict=True):
-            binding.bind_output(value.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-        self._session.run_with_iobinding(binding)
+def load_engine(engine: str) -> Callable[[bytes, int], Graph]:
+    check_known(engine, ENGINES, "an engine")
+    module, adapter = _ADAPTERS[engine]
+    try:
+        return getattr(importlib.import_module(f".{module}", __package__), adapter)
+    except ImportError as error:
+        fix = f"Flash again with --set engine={engine}, or install it as docs/engines.md says."
+        raise UserError(f"The engine {engine} does not load: {error}. {fix}") from None
 
 
-def load_graph(bundle: Bundle, name: str, threads: int = 1) -> Graph:
-    return OnnxGraph(bundle.graph("onnx", name), threads)
+def open_graph(content: bytes, engine: str, threads: int = 1) -> Graph:
+    return load_engine(engine)(content, threads)
+
+
+def check_graph(bundle: Bundle, name: str, engine: str) -> None:
+    check_known(engine, ENGINES, "an engine")
+    if graph_member(engine, name) not in bundle.manifest.sha256:
+        fix = "Export it again for that engine, or set this device to another with --engine."
+        raise UserError(f"The bundle has no {name} graph for the engine {engine}. {fix}")
+
+
+def load_graph(bundle: Bundle, name: str, threads: int = 1, engine: str = "onnx") -> Graph:
+    check_graph(bundle, name, engine)
+    return open_graph(bundle.graph(engine, name), engine, threads)

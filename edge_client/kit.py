@@ -4,12 +4,14 @@ import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ..core.credential import Credential
 from ..core.files import PathLike, read_record
 
 CREDENTIAL_FILE, OPTIONS_FILE = "credential.json", "client.json"
 FORMAT = 1
+Engine = Literal["onnx", "executorch"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Options:
     """How this device's client runs. `data` is absolute, or relative to the kit. docs/metering.md has the rest."""
 
     data: str = "data.npz"
+    engine: Engine = "onnx"
     threads: int = 1
     meter: str = "auto"
     shunt_ohms: float = 0.0

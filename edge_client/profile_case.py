@@ -30,7 +30,7 @@ def print_measurement(steps: Callable[[int], object], runtime_anonymous_bytes: i
 
 
 def main(path: str, graph: str) -> None:
-    from .engine import OnnxGraph
+    from .onnx_engine import OnnxGraph
     from .trainer import Trainer
 
     bundle = Bundle(path)

@@ -1,0 +1,35 @@
+"""Running a graph on ONNX Runtime."""
+
+from collections.abc import Sequence
+
+import onnxruntime
+
+from .data import Array
+
+
+class OnnxGraph:
+    """Inputs are read in place, so the weights are never copied."""
+
+    def __init__(self, model: bytes, threads: int = 1) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        # Export has ordered the nodes so that each gradient is projected, and freed, as it appears.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self._inputs = [value.name for value in self._session.get_inputs()]
+
+    def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        return self._session.run(None, dict(zip(self._inputs, inputs, strict=True)))  # pyright: ignore[reportReturnType]
+
+    def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Write the results into `outputs`, which may be among the inputs if export ordered the graph for that."""
+        binding = self._session.io_binding()
+        for name, array in zip(self._inputs, inputs, strict=True):
+            binding.bind_cpu_input(name, array)
+        for value, array in zip(self._session.get_outputs(), outputs, strict=True):
+            binding.bind_output(value.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        self._session.run_with_iobinding(binding)
