@@ -11,7 +11,7 @@ from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..core.files import PathLike, lock_folder
 from ..core.link import Connection, Delivery, Link
-from ..edge_client.data import read_table
+from ..edge_client.data_source import read_table
 from .fleet import Fleet
 from .fleet_status import StatusKeeper
 from .mosquitto import running_mosquitto
@@ -64,7 +64,7 @@ def serve(
     if fleet and broker:
         raise UserError("Give --fleet or --broker, not both. `fleet init --external` ties a fleet to your broker.")
     opened, members = Bundle(bundle), Fleet(fleet) if fleet else None
-    table = read_table(test_data) if test_data else None
+    table = read_table(test_data, opened.manifest.rows) if test_data else None
     with ExitStack() as stack:
         store = stack.enter_context(write_run(out, opened, settings))
         if members:

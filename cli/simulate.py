@@ -8,6 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -24,7 +25,8 @@ from ..core.files import PathLike
 from ..core.messages import Announcement, Usage
 from ..core.replay import Entry
 from ..core.rows import Rows
-from ..edge_client.data import Dataset, Table, prepare, read_table
+from ..edge_client.data import Dataset, Table, prepare
+from ..edge_client.data_source import read_table
 from ..edge_client.device import Device
 from ..edge_client.meter import Activity
 from ..edge_client.trainer import Trainer
@@ -104,7 +106,7 @@ def _deal(table: Table, data: Dataset, devices: int | None, seed: int) -> dict[s
         shuffler = np.random.default_rng(seed)
         train, test = (np.array_split(shuffler.permutation(rows), count) for rows in (data.train, data.test))
         shares = {
-            f"{number:0{len(str(count - 1))}}": Dataset(data.x, data.y, *rows)
+            f"{number:0{len(str(count - 1))}}": replace(data, train=rows[0], test=rows[1])
             for number, rows in enumerate(zip(train, test, strict=True))
         }
     for name, share in shares.items():
@@ -128,8 +130,10 @@ def simulate(
 
     The result is that of an MQTT run with the same settings, names and rows in which no device is absent.
     """
-    opened, table = Bundle(bundle), read_table(data)
-    rows, common = prepare(table, opened.manifest.rows), read_table(test_data) if test_data else None
+    opened = Bundle(bundle)
+    form = opened.manifest.rows
+    table = read_table(data, form, label)
+    rows, common = prepare(table, form), read_table(test_data, form, label) if test_data else None
     mail: dict[str, list[bytes]] = defaultdict(list)
     with (
         write_run(out, opened, settings, simulated=True) as store,

@@ -15,7 +15,8 @@ from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.link import Connection, Delivery, Link
 from ..core.messages import Departure
-from .data import Table, read_table
+from .data import Table
+from .data_source import summary
 from .device import Device
 from .energy import find_meter
 from .health import Journal
@@ -62,7 +63,7 @@ def client(
         raise UserError("A client needs either --kit, or all of --broker, --name and --data.")
     options = dataclasses.replace(options, **{key: value for key, value in overrides.items() if value is not None})
     if data:
-        read_table(data)  # a wrong file is named now, not when a run begins
+        summary(data)  # a wrong file is named now, not when a run begins
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "edgemapo", check_name(name))
     boot, up = random.SystemRandom().getrandbits(32), up_topic(address.prefix, name)
     link, watchdog = device_link(address, name, wait_s, Delivery(up, messages.encode(Departure(boot)))), Watchdog()

@@ -1,34 +1,61 @@
-"""A device's rows: read from a file, checked against the bundle, and split into training and held-out rows."""
+"""A device's rows: checked against the bundle, split into training and held-out rows, and copied into batches."""
 
-import zipfile
-import zlib
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import UserError
-from ..core.files import PathLike
+from ..core.errors import DeclinedError, UserError
 from ..core.rows import Rows
 
 Array = NDArray[Any]
 HELD_OUT_SHARE = 0.2
+_PIECE_VALUES = 1 << 16
+
+
+class UnreadableError(UserError, DeclinedError):
+    """Rows could not be read in the middle of a round. A device sits the round out."""
+
+
+class Indexed(Protocol):
+    """An array, or anything that fetches rows by their numbers only when asked."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Array, /) -> Array: ...
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows as the user stored them. `device` says who owns each."""
+    """Rows as the user stored them. `device` says who owns each.
 
-    x: Array
-    y: Array
+    The fields after `source` are for readers of files. With `labels`, y holds places in that list, and with
+    `device_names`, so does `device`. `held_out` is the split to use for want of `is_test`. With `checked`,
+    a NaN in x is a missing value.
+    """
+
+    x: Indexed
+    y: Indexed
     is_test: Array | None = None
     device: Array | None = None
     source: str = "the data"
+    labels: tuple[str, ...] = field(default=(), kw_only=True)
+    device_names: tuple[str, ...] = field(default=(), kw_only=True)
+    held_out: Array | None = field(default=None, kw_only=True)
+    checked: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.x.ndim == 0 or len(self.x) == 0:
+        for name in ("x", "y", "is_test", "device"):
+            column = getattr(self, name)
+            if column is not None and not isinstance(getattr(column, "dtype", None), np.dtype):
+                object.__setattr__(self, name, np.asarray(column))  # a list, a tensor or a data frame
+        if not self.x.shape or len(self.x) == 0:
             raise UserError(f"x in {self.source} has no rows. Give it one row per example.")
         if self.x.dtype.kind not in "fiub":
             raise UserError(f"x in {self.source} holds {self.x.dtype}, not numbers. Save it as float32.")
@@ -46,26 +73,39 @@ class Table:
         """The row numbers of each owner."""
         if self.device is None:
             return {}
-        names, which = np.unique(self.device.ravel(), return_inverse=True)
-        groups = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
-        return dict(zip(as_text(names), groups, strict=True))
+        names, which = _distinct(self.device, self.device_names)
+        return dict(zip(names, grouped(which), strict=True))
+
+    def distinct_labels(self) -> tuple[list[str], Array]:
+        """The labels that occur, and each row's place among them."""
+        return _distinct(self.y[np.arange(len(self.y))], self.labels)
+
+    def split(self) -> tuple[Array, Array]:
+        """The numbers of the training rows and of the held-out ones."""
+        given = self.held_out if self.is_test is None else self.is_test
+        held_out = is_held_out(np.arange(len(self.x))) if given is None else given.astype(bool).ravel()
+        return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows that fit the bundle. `train` and `test` are row numbers, so that many devices can share `x`."""
+    """Rows that fit the bundle. `train` and `test` are row numbers, so that many devices can share `x`.
 
-    x: Array
-    y: Array
+    `x` and `y` stay as they are stored, and are converted and scaled by `form` one batch at a time.
+    """
+
+    x: Indexed
+    y: Indexed
     train: Array
     test: Array
+    form: Rows | None = None
 
     def fill(self, rows: Array, x: Array, y: Array) -> None:
-        """Copy `rows` into a batch."""
-        x[...] = self.x[rows]
-        if self.x.dtype == np.uint8:
-            x /= 255
-        y[...] = self.y[rows]
+        """Copy `rows` into a batch, as the model takes them."""
+        form = self.form or Rows(x.shape[1:], dtype="int64" if x.dtype.kind == "i" else "float32")
+        x[...] = model_input(self.x[rows].reshape(x.shape), form)
+        targets = self.y[rows].reshape(y.shape)
+        y[...] = (targets - np.array(form.target_mean)) / np.array(form.target_std) if form.target_mean else targets
 
     def all_held_out(self) -> "Dataset":
         return replace(self, train=self.train[:0], test=np.arange(len(self.x)))
@@ -89,47 +129,56 @@ def model_input(x: Array, rows: Rows) -> Array:
     return scaled
 
 
-def read_table(path: PathLike | Table) -> Table:
-    if isinstance(path, Table):
-        return path
-    if not Path(path).is_file():
-        raise UserError(f"There is no data file at {path}. Check the path.")
-    expected = "Save it with numpy.savez(path, x=..., y=...)"
-    if not zipfile.is_zipfile(path):
-        raise UserError(f"{path} is not an .npz file. {expected}.")
-    try:
-        with np.load(path) as archive:
-            keys = {key.lower(): key for key in archive.files}
-            if not {"x", "y"} <= keys.keys():
-                raise UserError(f"{path} holds {', '.join(archive.files) or 'nothing'}, not x and y. {expected}.")
-            columns = {name: archive[keys[name]] for name in ("x", "y", "is_test", "device") if name in keys}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {error}. {expected}, from arrays of numbers or text.") from None
-    return Table(**columns, source=str(path))
-
-
 def prepare(table: Table, rows: Rows) -> Dataset:
-    x = table.x
-    if _squeezed(x.shape[1:]) != _squeezed(rows.shape):
+    if squeezed(table.x.shape[1:]) != squeezed(rows.shape):
         raise UserError(
-            f"Rows of x in {table.source} have shape {x.shape[1:]}, and the model takes {rows.shape}. "
+            f"Rows of x in {table.source} have shape {table.x.shape[1:]}, and the model takes {rows.shape}. "
             "Reshape them, or export the model with this data."
         )
-    x = x.reshape(len(x), *rows.shape)
-    if x.dtype.kind == "f" and not np.isfinite([x.min(), x.max()]).all():
-        first = int(np.isfinite(x.reshape(len(x), -1)).all(axis=1).argmin())
-        raise UserError(f"Row {first} of x in {table.source} holds NaN or infinity. Fill or remove such rows.")
-    held_out = _held_out(len(x)) if table.is_test is None else table.is_test.astype(bool).ravel()
-    return Dataset(x, _class_numbers(table, rows.classes), np.flatnonzero(~held_out), np.flatnonzero(held_out))
+    if rows.dtype == "int64":
+        check_tokens(table.x, rows.tokens, f"x in {table.source}")
+    elif not table.checked:
+        check_finite(table.x, f"x in {table.source}")
+    return Dataset(table.x, _targets(table, rows), *table.split(), rows)
 
 
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
+def squeezed(shape: tuple[int, ...]) -> list[int]:
     return [length for length in shape if length != 1]
 
 
-def _held_out(count: int) -> Array:
-    """An evenly spread share, by row number alone: appending rows moves none. The golden ratio has no period."""
-    return (np.arange(count) * 0.6180339887498949) % 1 >= 1 - HELD_OUT_SHARE
+def is_held_out(numbers: Array) -> Array:
+    """An evenly spread share, by number alone: appending rows moves none. The golden ratio has no period."""
+    return (numbers * 0.6180339887498949) % 1 >= 1 - HELD_OUT_SHARE
+
+
+def grouped(which: Array) -> list[Array]:
+    """The row numbers that hold each value of `which`, in order."""
+    order = np.argsort(which, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(which[order])) + 1)
+
+
+def pieces(values: Indexed, rows: Array | None = None) -> Iterator[tuple[Array, Array]]:
+    """Row numbers and their rows, a few at a time, so that a pass over any amount of data takes little memory."""
+    count, step = len(values if rows is None else rows), max(1, _PIECE_VALUES // max(1, math.prod(values.shape[1:])))
+    for first in range(0, count, step):
+        numbers = np.arange(first, min(count, first + step)) if rows is None else rows[first : first + step]
+        yield numbers, values[numbers]
+
+
+def check_finite(values: Indexed, what: str) -> None:
+    for numbers, piece in pieces(values) if values.dtype.kind == "f" else ():
+        if not (fine := np.isfinite(piece)).all():
+            first = numbers[np.argwhere(~fine)[0, 0]]
+            raise UserError(f"Row {first} of {what} holds NaN or infinity. Fill or remove such rows.")
+
+
+def check_tokens(values: Indexed, count: int | None, what: str) -> None:
+    for numbers, piece in pieces(values):
+        if not (fine := (piece >= 0) & (piece < (count or 2**31)) & (piece == np.rint(piece))).all():
+            raise UserError(
+                f"Row {numbers[np.argwhere(~fine)[0, 0]]} of {what} holds {piece[~fine][0]}, and the model's tokens "
+                f"are whole numbers from 0{f' to {count - 1}' if count else ''}. Use the model's vocabulary."
+            )
 
 
 def as_text(values: Array) -> list[str]:
@@ -138,18 +187,41 @@ def as_text(values: Array) -> list[str]:
     return [value.decode() if isinstance(value, bytes) else str(value) for value in values.tolist()]
 
 
-def _class_numbers(table: Table, classes: tuple[str, ...]) -> Array:
-    """A label is a class's name or, where no class is named by a number, its place in the list."""
-    if table.y.size != len(table.y):
-        raise UserError(f"y in {table.source} has shape {table.y.shape}. Give one label per row, not one-hot rows.")
-    known = {name: number for number, name in enumerate(classes)}
+def _distinct(values: Array, names: tuple[str, ...]) -> tuple[list[str], Array]:
+    found, which = np.unique(values.ravel(), return_inverse=True)
+    return [names[place] for place in found] if names else as_text(found), which
+
+
+def _targets(table: Table, rows: Rows) -> Indexed:
+    y, what = table.y, f"y in {table.source}"
+    if squeezed(y.shape[1:]) != squeezed(rows.target_shape):
+        wanted = f"shape {rows.target_shape}" if squeezed(rows.target_shape) else "one label"
+        raise UserError(
+            f"{what} has shape {y.shape}. Give {wanted} per row{', not one-hot rows' * bool(rows.classes)}."
+        )
+    numeric = y.dtype.kind in "fiub" and not table.labels
+    if not rows.classes:
+        if not numeric:
+            raise UserError(f"{what} holds names, and the model predicts numbers. Export the model with this data.")
+        check_finite(y, what)
+        return y
+    if numeric and (rows.target_shape or (rows.dtype == "int64" and rows.tokens in (None, len(rows.classes)))):
+        check_tokens(y, len(rows.classes), what)
+        return y
+    return _class_numbers(table, rows.classes, rows.target_shape)
+
+
+def _class_numbers(table: Table, classes: tuple[str, ...], shape: tuple[int, ...]) -> Array:
+    """A label is a class's name, in any letter case, or, where no class is named by a number, its place in the list."""
+    known = {name.casefold(): number for number, name in enumerate(classes)}
+    known |= {name: number for number, name in enumerate(classes)}
     if not any(name.isdigit() for name in classes):
         known |= {str(number): number for number in range(len(classes))}
-    labels, which = np.unique(table.y.ravel(), return_inverse=True)
-    for label in (names := as_text(labels)):
-        if label not in known:
-            raise UserError(
-                f"y in {table.source} holds the label {label}, and the model's {len(classes)} classes are "
-                f"{', '.join(classes[:20])}. Relabel those rows, or export the model with this data."
-            )
-    return np.array([known[label] for label in names], np.int64)[which]
+    names, which = table.distinct_labels()
+    numbers = [known.get(label, known.get(label.casefold())) for label in names]
+    if None in numbers:
+        raise UserError(
+            f"y in {table.source} holds the label {names[numbers.index(None)]}, and the model's {len(classes)} classes "
+            f"are {', '.join(classes[:20])}. Relabel those rows, or export the model with this data."
+        )
+    return np.array(numbers, np.int64)[which].reshape(len(table.y), *shape)

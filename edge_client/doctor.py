@@ -105,10 +105,9 @@ def energy_finding(choice: str, shunt_ohms: float, root: Path = Path("/")) -> Fi
 
 
 def _data(path: PathLike) -> str:
-    from .data import read_table
+    from .data_source import summary
 
-    table = read_table(path)
-    return f"{len(table.x):,} rows of shape {table.x.shape[1:]} in {Path(path)}"
+    return summary(path)
 
 
 def _network(credential: Credential) -> Iterator[Finding]:

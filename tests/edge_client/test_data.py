@@ -3,7 +3,8 @@ import pytest
 
 from edgemapo.core.errors import UserError
 from edgemapo.core.rows import Rows
-from edgemapo.edge_client.data import Table, prepare, read_table
+from edgemapo.edge_client.data import Table, prepare
+from edgemapo.edge_client.data_source import read_table
 
 ROWS = Rows((1, 4), ("sit", "walk"))
 X, Y = np.zeros((6, 4)), np.array([0, 1, 1, 0, 1, 0])

@@ -1,0 +1,131 @@
+"""Numbers and times, as people and loggers spell them. Each parser raises ValueError with the cause and the fix."""
+
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+
+_BLANKS = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "\u2013", "\u2014", "\\n", "<na>"))
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "'": " ", "\u2019": " "})
+_NUMBER = re.compile(r"[-+]?(\d{1,3}([ ,.]\d{3})+|\d*)([.,]\d*)?(?<=[\d.])(e[-+]?\d+)?", re.I)
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a decimal mark, or thousands
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([ {other}]\d{{3}})+(\{mark}\d*)?") for mark, other in (".,", ",.")}
+_LARGEST = 3.4e38  # float32's
+
+_CLOCK = re.compile(
+    r"(?:^|,? +|T)(\d\d?)(?:[:]|\.(?=\d\d\.\d\d\b(?!\.)))(\d\d)(?:[:.](\d\d(?:[.,]\d+)?))? *([ap]m)? *(?:Z|UTC|GMT)?$",
+    re.I,
+)
+_YEAR_FIRST = ("%Y %m %d", "%Y %b %d")
+_NAMED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y", "%A %B %d %Y")
+_ORDERS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"))
+
+
+def is_number(cell: str) -> bool:
+    return (cell != "." and bool(_NUMBER.fullmatch(cell.translate(_TYPOGRAPHY)))) or cell.lower() in _TRUTHS
+
+
+def is_blank(cell: str) -> bool:
+    return cell.lower() in _BLANKS
+
+
+def _mark_of(cell: str) -> str:
+    """The decimal mark that a number proves, if any."""
+    marks = re.findall("[.,]", cell)
+    if not marks or _EITHER.fullmatch(cell) or not is_number(cell):
+        return ""
+    return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
+
+
+class Cells:
+    """Reads one file's values. Its decimal mark is the one that `examples` prove, or else `decimal`."""
+
+    def __init__(self, examples: Iterable[str], missing: Iterable[str], decimal: str) -> None:
+        marks = [mark for cell in examples if (mark := _mark_of(cell))]
+        self._mark = max(".,", key=marks.count) if marks else decimal
+        self._blanks = _BLANKS | {marker.lower() for marker in missing}
+        self._markers = {
+            float(marker.replace(",", ".")) for marker in missing if re.fullmatch(r"-?\d+([.,]\d+)?", marker)
+        }
+
+    def number(self, cell: str) -> float:
+        """NaN if the value is missing."""
+        try:
+            value = self._spelt(cell) if self._mark == "," and "." in cell else float(cell)
+        except ValueError:
+            value = self._spelt(cell)
+        if abs(value) > _LARGEST and cell.lower() not in self._blanks:
+            raise ValueError(f"{cell!r} is too large. If it marks a missing value, export with --missing={cell}")
+        return math.nan if value in self._markers or math.isinf(value) else value
+
+    def label(self, cell: str) -> str | None:
+        """A class's name, with a number in one spelling. None if it is missing."""
+        if is_number(cell):
+            return None if math.isnan(value := self.number(cell)) else f"{value:.15g}"
+        return None if cell.lower() in self._blanks else cell
+
+    def moment(self, cell: str) -> tuple[float, float]:
+        """A plain number as it is, and otherwise as `moment`."""
+        return (self.number(cell),) * 2 if is_number(cell) or is_blank(cell) else moment(cell)
+
+    def _spelt(self, cell: str) -> float:
+        if (lower := cell.lower()) in self._blanks or lower == "none":
+            return math.nan
+        if lower in _TRUTHS:
+            return _TRUTHS[lower]
+        if not is_number(cell):
+            raise ValueError(
+                f"{cell[:40]!r} is not a number. Correct it or, if it marks a missing value, export with --missing"
+            )
+        text = cell.translate(_TYPOGRAPHY)
+        self._mark = self._mark or _mark_of(text)
+        if not self._mark and "," in text:
+            raise ValueError(
+                f"the comma in {cell!r} may mark decimals or thousands. Export with --decimal , or --decimal ."
+            )
+        mark = self._mark or "."
+        other = ".,".replace(mark, "")
+        if other in text and not _GROUPED[mark].fullmatch(text):
+            raise ValueError(f"{cell!r} lacks the decimal mark {mark!r} of the other lines. Use one mark in a file")
+        return float(text.replace(" ", "").replace(other, "").replace(mark, "."))
+
+
+def moment(cell: str) -> tuple[float, float]:
+    """Seconds, if the day comes before the month and if it comes after. A reading that cannot be is NaN."""
+    with suppress(ValueError):
+        if cell[4:5] == "-":
+            time = datetime.fromisoformat(cell)
+            return ((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp(),) * 2
+    date, seconds = cell, 0.0
+    if clock := _CLOCK.search(cell):
+        hour, minute, second, half = clock.groups()
+        hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+        date, seconds = (
+            cell[: clock.start()],
+            3600 * hours + 60 * int(minute) + float((second or "0").replace(",", ".")),
+        )
+    first, second = _midnights(date) if date else (0.0, 0.0)
+    if math.isnan(first) and math.isnan(second):
+        raise ValueError(f"{cell[:40]!r} is not a time. Write it like 2024-01-31 18:00:00, or as a number of seconds")
+    return first + seconds, second + seconds
+
+
+def is_moment(cell: str) -> bool:
+    with suppress(ValueError):
+        return not is_number(cell) and bool(cell) and bool(moment(cell))
+    return False
+
+
+@lru_cache(16)
+def _midnights(date: str) -> tuple[float, float]:
+    def read(spellings: Iterable[str]) -> float:
+        for spelling in spellings:
+            with suppress(ValueError):
+                return datetime.strptime(re.sub(r"[-/., ]+", " ", date), spelling).replace(tzinfo=UTC).timestamp()
+        return math.nan
+
+    first, second = (read((*_YEAR_FIRST, *order, *_NAMED)) for order in _ORDERS)
+    return first, second
