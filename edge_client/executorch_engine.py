@@ -28,4 +28,4 @@ class ExecuTorchGraph:
 
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
         with _turn:
-            return [np.array(result) for result in self._method(list(inputs))]
+            return [np.from_dlpack(result).copy() for result in self._method(list(inputs))]

@@ -1,11 +1,117 @@
-"""Writes a traced graph as an ExecuTorch program."""
+"""Writes a traced graph as an ExecuTorch program, node for node.
+
+ExecuTorch's own lowering traces a graph again in each of its passes, and leaves products and convolutions to slow
+kernels when their weights are inputs. Its schemas and serialisers are used as they are.
+"""
+
+import operator
+from functools import cache
+from typing import Any
 
 import torch
-from executorch.exir import to_edge
+from executorch.exir.operator.convert import to_out_variant
+from executorch.extension.pybindings import _C
 from torch import fx
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from . import executorch_values as v
+from .executorch_operators import MIXED, OPERATORS
+from .executorch_program import write_program
+from .executorch_values import Value
+from .onnx_graph import UnknownOperatorError
+from .scheduling import in_order_of_need, operator_name
+
+aten: Any = torch.ops.aten
+_RESHAPES = ("alias", "clone", "detach", "lift_fresh_copy", "squeeze", "unsqueeze", "view", "_unsafe_view")
+_STORED_NUMBERS = 4096  # a larger constant of one value is filled in when it is needed
 
 
 def to_executorch(traced: fx.GraphModule) -> bytes:
-    examples = [node.meta["val"] for node in traced.graph.find_nodes(op="placeholder")]
-    inputs = [torch.zeros(each.shape, dtype=each.dtype) for each in examples]
-    return to_edge(torch.export.export(traced, (inputs,))).to_executorch().buffer
+    """A .pte whose method `forward` has the graph's inputs and outputs. It reads its inputs in place."""
+    placeholders = traced.graph.find_nodes(op="placeholder")
+    values: dict[fx.Node, Any] = {
+        node: Value("input", tuple(node.meta["val"].shape), dtype=node.meta["val"].dtype) for node in placeholders
+    }
+    results = tree_leaves(traced.graph.output_node().args)
+    for node in in_order_of_need(results, {}):
+        if node.op != "placeholder":
+            values[node] = _lower(traced, node, values)
+    return write_program([values[node] for node in placeholders], [_owned(values[node]) for node in results])
+
+
+def _lower(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
+    """A `Value`, a list of them, or a tensor where the node depends on no input."""
+    if node.op == "get_attr":
+        return getattr(traced, str(node.target))
+    target: Any = node.target
+    given: Any = fx.map_arg((node.args, dict(node.kwargs)), values.__getitem__)
+    if target is operator.getitem or not _values_in(given):
+        return target(*given[0], **given[1])
+    name, examples = operator_name(node), tree_leaves(node.meta["val"])
+    first = next(each for each in examples if each is not None)
+    if name == "full_like":
+        return torch.full(first.shape, given[0][1], dtype=first.dtype)
+    args, kwargs = tree_map_only(torch.Tensor, _stored, given)
+    if name in _RESHAPES:
+        return v.view(args[0], *first.shape)
+    tensors, lowered = _values_in((args, kwargs)), None
+    floats = first.dtype == torch.float32 and (name in MIXED or all(each.dtype == first.dtype for each in tensors))
+    shapes = [first.shape, *(each.shape for each in tensors)]
+    if name in OPERATORS and floats and all(len(shape) <= v.MAX_RANK and all(shape) for shape in shapes):
+        lowered = OPERATORS[name](tuple(first.shape), *args, **kwargs)
+    if isinstance(lowered, Value) or len(lowered := lowered or []) == len(examples):
+        return lowered
+    if (results := _kernel(target, args, kwargs, examples)) is None:
+        raise UnknownOperatorError(node)
+    # What XNNPACK did not give, such as a pooling's indices, is computed only if something reads it.
+    return results[0] if isinstance(node.meta["val"], torch.Tensor) else [*lowered, *results[len(lowered) :]]
+
+
+def _values_in(arguments: Any) -> list[Value]:
+    return [each for each in tree_leaves(arguments) if isinstance(each, Value)]
+
+
+def _stored(data: torch.Tensor) -> Value:
+    if data.numel() > _STORED_NUMBERS and (data == (number := data.flatten()[0].item())).all():
+        return (_kernel(aten.full.default, (list(data.shape), number), {}, [data]) or [])[0]
+    return v.constant(data)
+
+
+def _owned(result: Value | torch.Tensor) -> Value:
+    """An output needs memory of its own."""
+    value = result if isinstance(result, Value) else _stored(result)
+    if value.root.op in ("input", "constant"):
+        return (_kernel(aten.clone.default, (value,), {}, [value]) or [])[0]
+    return v.view(value, *value.shape)
+
+
+@cache
+def _out_variant(target: Any) -> Any:
+    """The schema of the runtime's kernel for an operator, or None."""
+    try:
+        if target.is_view:
+            target = getattr(getattr(aten, f"{target.overloadpacket.__name__}_copy"), target._overloadname)
+        variant = to_out_variant(target)[0]
+    except (AttributeError, RuntimeError):
+        return None
+    return variant._schema if variant.name() in _C._get_operator_names() else None  # pyright: ignore
+
+
+def _kernel(target: Any, args: Any, kwargs: Any, examples: list[Any]) -> list[Value] | None:
+    if (schema := _out_variant(target)) is None:
+        return None
+    given = dict(zip((each.name for each in target._schema.arguments), args, strict=False)) | kwargs
+    arguments = []
+    for each in schema.arguments:
+        if not each.is_out:
+            argument = given.get(each.name, each.default_value)
+            if isinstance(each.type, torch.TensorType) and not isinstance(argument, Value):
+                argument = v.constant(torch.tensor(argument))
+            elif argument is not None and str(each.type) in ("float", "Optional[float]"):
+                argument = float(argument)
+            arguments.append(None if isinstance(argument, torch.memory_format) else argument)
+    settings = {"name": f"{schema.name}.{schema.overload_name}", "schema": schema, "arguments": arguments}
+    call = Value("kernel", (), tuple(_values_in(arguments)), settings)
+    kinds = [((0,), torch.float32) if each is None else (tuple(each.shape), each.dtype) for each in examples]
+    settings["results"] = results = [Value("result", shape, (call,), dtype=dtype) for shape, dtype in kinds]
+    return results
