@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo setup test test-all test-boot lint lock demo-bundle
+.PHONY: demo setup test test-all test-boot lint lock demo-bundle benchmark
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -26,6 +26,9 @@ lint: .venv/full
 
 lock: .venv/full
 	$(BIN)/python -m pip list --format=freeze --exclude edgemapo --exclude pip > requirements.lock
+
+benchmark: .venv/full
+	$(BIN)/python benchmarks/against_flower.py $(OPTIONS)
 
 demo-bundle: .venv/full
 	$(BIN)/edgemapo export motion --out cli/demo_data/motion.bundle

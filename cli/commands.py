@@ -15,6 +15,7 @@ from . import fleet_commands
 from .display import progress, show_comparison, show_report
 from .experiment_command import experiment
 from .export_command import export
+from .finish_command import finish
 from .flash_command import flash
 from .options import BundlePath, Json, RunOut, TestData, with_settings
 from .profile_command import profile
@@ -134,6 +135,7 @@ app.command()(export)
 app.command()(simulate)
 app.command()(flash)
 app.command()(experiment)
+app.command()(finish)
 
 # Listed here for --help; `main` has handed them over by now.
 for _name, _meaning in DEVICE_COMMANDS.items():

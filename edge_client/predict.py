@@ -1,0 +1,104 @@
+"""Predicting with the model that a device holds. Nothing here writes or locks, so the client can keep running."""
+
+import json
+from itertools import islice
+from pathlib import Path
+
+import msgpack
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..core import replay
+from ..core.bundle import Bundle
+from ..core.errors import PeerError, UserError
+from ..core.files import PathLike
+from ..core.messages import bundle_name, snapshot_name
+from ..core.schema import parse
+from ..core.seeds import Floats
+from .data import Array, model_input
+from .engine import load_graph
+from .state import FORMAT
+
+PREDICT = "predict"
+_ATTEMPTS = 5
+_ENTRIES_AT_ONCE = 100
+
+
+class Predictor:
+    """The model as of `round`. It takes rows as the device stores them, and scales them as training did."""
+
+    def __init__(self, bundle: Bundle, weights: Floats, round: int, *, engine: str = "onnx", threads: int = 1) -> None:
+        self.bundle, self.weights, self.round = bundle, weights, round
+        self.rows = bundle.manifest.rows
+        self._tensors = bundle.manifest.views(weights)
+        self._graph = load_graph(bundle, PREDICT, threads, engine)
+
+    def __call__(self, x: ArrayLike) -> Array:
+        """The output for rows (n, *rows.shape): class scores, or a regression's targets in their own units."""
+        scaled = model_input(self._checked(x), self.rows)
+        if not np.isfinite(scaled).all():
+            raise UserError("x holds NaN or infinity. Fill or remove such rows.")
+        output = np.concatenate([np.array(self._graph([*self._tensors, row[None]])[0]) for row in scaled])
+        if self.rows.target_mean:
+            return output * np.array(self.rows.target_std, np.float32) + np.array(self.rows.target_mean, np.float32)
+        return output
+
+    def labels(self, x: ArrayLike) -> Array:
+        """The name of the likeliest class of each row or, for next-token models, of each position."""
+        if not self.rows.classes:
+            raise UserError("This model has no classes. Call it to get its output.")
+        return np.array(self.rows.classes)[self(x).argmax(axis=-1)]
+
+    def _checked(self, x: ArrayLike) -> Array:
+        given, shape = np.ascontiguousarray(x), self.rows.shape
+        if not given.size or [n for n in given.shape[1:] if n != 1] != [n for n in shape if n != 1]:
+            wanted = ", ".join(map(str, shape))
+            raise UserError(f"x has shape {given.shape}, and the model takes (n, {wanted}). For one row, give [row].")
+        if given.dtype.kind not in ("iu" if self.rows.dtype == "int64" else "fiub"):
+            raise UserError(f"x holds {given.dtype}, and the model takes {self.rows.dtype}. Convert it.")
+        if (tokens := self.rows.tokens) and not 0 <= given.min() <= given.max() < tokens:
+            raise UserError(f"x holds a token outside 0 to {tokens - 1}. Encode it as the training data was.")
+        return given.reshape(len(given), *shape)
+
+
+def current_model(state: PathLike, *, engine: str = "onnx", threads: int = 1) -> Predictor:
+    """The latest model in a client's state folder. It is a copy: call again to follow later rounds."""
+    folder, cause = Path(state), "it keeps changing"
+    if not (folder / "state.json").is_file():
+        raise UserError(f"{folder} holds no model. Give a client's --state folder, once it has joined a run.")
+    for _ in range(_ATTEMPTS):
+        before = _generation(folder)
+        try:
+            stored = _read(folder, *before)
+        except (FileNotFoundError, EOFError, KeyError, ValueError, PeerError, msgpack.UnpackException) as error:
+            cause = repr(error)
+        else:
+            if _generation(folder) == before:
+                return Predictor(*stored, engine=engine, threads=threads)
+    raise UserError(f"Cannot read the model in {folder}: {cause}. Let the client join a run, which mends it.")
+
+
+def _generation(folder: Path) -> tuple[bytes, list[str]]:
+    """While this stays the same, the client has only appended entries."""
+    return (folder / "state.json").read_bytes(), sorted(path.name for path in folder.glob("weights-*"))
+
+
+def _read(folder: Path, state_json: bytes, snapshots: list[str]) -> tuple[Bundle, Floats, int]:
+    run = json.loads(state_json)
+    if run["format"] != FORMAT:
+        raise UserError(f"{folder} was written by a newer edgemapo. Upgrade to read it.")
+    bundle = Bundle(folder / bundle_name(bytes.fromhex(run["bundle_sha256"])))
+    weights = np.empty(bundle.manifest.weight_count, np.float32)
+    round = max((int(name.rpartition("-")[2]) for name in snapshots), default=0)
+    if snapshots:
+        with (folder / snapshot_name(run["run"], round)).open("rb") as file:
+            replay.read_weights(file, weights)
+    else:
+        bundle.initial_weights(into=weights)
+    if (path := folder / f"entries-{round}").exists():
+        with path.open("rb") as file:  # the unpacker stops before an entry that is half written
+            unpacker = msgpack.Unpacker(file, max_buffer_size=weights.nbytes + (1 << 17))
+            while entries := [parse(replay.Entry, plain) for plain in islice(unpacker, _ENTRIES_AT_ONCE)]:
+                replay.replay(weights, bundle.layout(run["layout"]), run["seed"], entries)
+                round += len(entries)
+    return bundle, weights, round
