@@ -51,6 +51,12 @@ class Cells:
             float(marker.replace(",", ".")) for marker in missing if re.fullmatch(r"-?\d+([.,]\d+)?", marker)
         }
 
+    def doubtful(self, column: list[str]) -> str | None:
+        """A cell like 1,360 among ones like 946, where what would be the decimal mark seems to mark thousands."""
+        marked = [cell for cell in column if (self._mark or ".") in cell]
+        hundreds = any(re.fullmatch(r"[1-9]\d\d", cell) and float(cell) not in self._markers for cell in column)
+        return marked[0] if marked and hundreds and all(map(_EITHER.fullmatch, marked)) else None
+
     def number(self, cell: str) -> float:
         """NaN if the value is missing."""
         try:
@@ -69,7 +75,7 @@ class Cells:
 
     def moment(self, cell: str) -> tuple[float, float]:
         """A plain number as it is, and otherwise as `moment`."""
-        return (self.number(cell),) * 2 if is_number(cell) or is_blank(cell) else moment(cell)
+        return (value := self.number(cell), value) if is_number(cell) or is_blank(cell) else moment(cell)
 
     def _spelt(self, cell: str) -> float:
         if (lower := cell.lower()) in self._blanks or lower == "none":
@@ -98,7 +104,8 @@ def moment(cell: str) -> tuple[float, float]:
     with suppress(ValueError):
         if cell[4:5] == "-":
             time = datetime.fromisoformat(cell)
-            return ((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp(),) * 2
+            seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+            return seconds, seconds
     date, seconds = cell, 0.0
     if clock := _CLOCK.search(cell):
         hour, minute, second, half = clock.groups()

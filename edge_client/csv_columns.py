@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from itertools import permutations
 from pathlib import Path
 
 from ..core.errors import UserError, check_known
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 ROLES = ("device", "recording", "istest")
 _LABELS = ("label", "y", "target", "class")
 _TIME = re.compile(r"(date|time|datetime|timestamp|ts|unixtime|millis)\(?(s|ms|us|ns|utc)?\)?")
-_ROW_NAME = re.compile(r"|id|index|row|rownames|unnamed:\d+")
+_ROW_NAME = re.compile(r"[,;]*|id|index|row|rownames|unnamed:\d+")
 
 
 def find_column(wanted: str | int, names: Sequence[str], path: str | Path) -> str:
@@ -73,8 +74,8 @@ def choose_columns(
     timely = [name for name, cells in free.items() if cells and (_TIME.fullmatch(key(name)) or is_moment(cells[0]))]
     if not times and timely:
         # A date and a clock are one time between them; any other time stands alone.
-        pair = len(timely) > 1 and is_moment(f"{free[timely[0]][0]} {free[timely[1]][0]}")
-        times = timely[: 1 + pair]
+        pairs = (pair for pair in permutations(timely, 2) if is_moment(" ".join(free[name][0] for name in pair)))
+        times = next(pairs, timely[:1])
     if not chosen:
         chosen = [name for name, cells in free.items() if name not in timely and mostly_numbers(cells)]
         if left := [name for name in free if name not in (*timely, *chosen)]:

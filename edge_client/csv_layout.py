@@ -93,6 +93,7 @@ def mostly_numbers(cells: Sequence[str]) -> bool:
 
 def find_layout(path: str, label: str = "") -> Layout | None:
     """None if the file has no rows yet. A line that holds `label` is the header, even if its names are numbers."""
+    head: list[Record] = []
     for separator in "\t;|, ":  # commas and spaces also occur inside cells
         head = _head(path, separator)
         body = [record.cells for record in head[len(head) // 2 :]]

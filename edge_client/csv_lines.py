@@ -100,6 +100,12 @@ class LineReader:
         self._has_roles = any(at is not None for at in self._role_places)
         examples = (cell for at in (*self._features, self._label) for cell in layout.column(at))
         self._cells = Cells(examples, columns.missing, columns.decimal)
+        for at in () if columns.decimal else (*self._features, self._label):
+            if cell := self._cells.doubtful(layout.column(at)):
+                raise UserError(
+                    f"{cell!r} in the column {self._names[at]} of {self._path} may have decimals or thousands. "
+                    "Save it without thousands marks, or export with --decimal , or --decimal ."
+                )
         self._separator, self._line, self._offset = layout.separator, layout.line, layout.offset
         return True
 

@@ -32,7 +32,7 @@ def read_image(path: str | Path, shape: tuple[int, ...] | None = None) -> Array:
     try:
         with Image.open(path) as stored:
             if shape:
-                stored.draft(None, (max(shape[-2:]),) * 2)  # a large JPEG is decoded at a fraction of its size
+                stored.draft(None, (side := max(shape[-2:]), side))  # a large JPEG is decoded at a fraction of its size
             image = ImageOps.exif_transpose(stored)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UnreadableError(f"Cannot read the image {path}: {error}. Replace or remove it.") from None

@@ -1,6 +1,5 @@
 """Says why a device cannot join, and what to do about it."""
 
-import importlib
 import os
 import platform
 import socket
@@ -44,6 +43,7 @@ def doctor(kit: PathLike = INSTALLED_KIT, *, data: PathLike | None = None) -> li
         credential, options = read_kit(kit)
     except UserError as error:
         return [*findings, Finding("kit", False, str(error))]
+    findings.append(_finding("engine", lambda: _engine(options.engine)))
     energy = energy_finding(options.meter, options.shunt_ohms)
     return [*findings, _finding("data", lambda: _data(data or options.data)), energy, *_network(credential)]
 
@@ -58,11 +58,14 @@ def _finding(check: str, attempt: Callable[[], str]) -> Finding:
 def _architecture() -> str:
     if sys.maxsize < 2**32:  # a 32-bit system can run on a 64-bit kernel, so uname would mislead
         raise UserError("This is a 32-bit system, for which there is no ONNX Runtime. Install the 64-bit OS.")
-    summary = f"{platform.machine()}, Python {platform.python_version()}"
-    try:
-        return f"{summary}, ONNX Runtime {importlib.import_module('onnxruntime').__version__}"
-    except ImportError as error:
-        raise UserError(f"ONNX Runtime does not load on {summary}: {error}. Flash again for this system.") from None
+    return f"{platform.machine()}, Python {platform.python_version()}"
+
+
+def _engine(engine: str) -> str:
+    from .engine import load_engine
+
+    load_engine(engine)
+    return f"{engine} loads"
 
 
 def _clock() -> Finding:

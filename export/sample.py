@@ -133,9 +133,7 @@ def _targets(rows: Rows, output: tuple[int, ...], table: Table, reading: Reading
             raise UserError(f"The model gives {output} per row, and {what} have shape {shape}. Change its last layer.")
         if not (reading.task or own_loss):
             if set(names) == {"0", "1"}:
-                raise UserError(
-                    f"The model has one output, and {what} are 0 and 1. Give it two, or give --task regression."
-                )
+                raise UserError(f"The model has one output, and {what} are 0 and 1. Give it two, or --task regression.")
             if squeezed(shape) and np.isin(first, (0, 1)).all() and (first.sum(axis=-1) == 1).all():
                 raise UserError(f"y in {table.source} is one-hot. Give one label per row, or give --task regression.")
         return replace(rows, target_shape=output if fits else shape)
@@ -161,8 +159,9 @@ def _classes(names: list[str], count: int, source: str, reading: Reading) -> tup
     spellings = {name.casefold(): name for name in sorted(names, reverse=True)}
     classes = tuple(reading.classes or sorted(names if len(names) == count else spellings.values(), key=_order))
     if len(classes) != count:
+        where = "--classes" if reading.classes else source
         raise UserError(
-            f"The model has {count} outputs, and {'--classes' if reading.classes else source} has {len(classes)} classes: "
+            f"The model has {count} outputs, and {where} has {len(classes)} classes: "
             f"{', '.join(classes[:20])}. Change its last layer, or name every class with --classes."
         )
     return classes
@@ -214,4 +213,4 @@ def _scaled(rows: Rows, data: Dataset, reading: Reading, own_loss: bool) -> Rows
 def _moments(values: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The mean and standard deviation of each row of `values`. One that never varies gets a deviation of 1."""
     mean, std = np.nanmean(values, axis=1, dtype=np.float64), np.nanstd(values.astype(np.float64), axis=1)
-    return tuple(mean.tolist()), tuple(np.where(std > 1e-7 * abs(mean), std, 1.0).tolist())
+    return tuple(np.ravel(mean).tolist()), tuple(np.where(std > 1e-7 * abs(mean), std, 1.0).tolist())

@@ -73,9 +73,10 @@ def test_a_file_as_people_save_it_gives_the_same_rows(way, tmp_path):
         (CLEAN, {"ignore": "heat"}, "rejects .* The 1 features are count"),
         (CLEAN + "2024-03-01,1,1,run\n", {}, "2 outputs, .* 3 classes"),
         ("a;b;label\n" + "1,234;2;sit\n2,345;3;walk\n" * 5, {}, "decimals or thousands"),
+        ("a;b;label\n" + "1,234;2,5;sit\n946;3;walk\n" * 5, {}, "column a .* decimals or thousands"),
         (HEADER, {}, "no rows"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_wrong_file_names_its_fault(text, options, complaint, tmp_path):
     with pytest.raises(UserError, match=complaint):
