@@ -19,6 +19,7 @@ from .data import Table
 from .data_source import summary
 from .device import Device
 from .energy import find_meter
+from .engine import load_engine
 from .health import Journal
 from .kit import Options, read_kit
 from .local_rows import LocalRows
@@ -62,6 +63,7 @@ def client(
     else:
         raise UserError("A client needs either --kit, or all of --broker, --name and --data.")
     options = dataclasses.replace(options, **{key: value for key, value in overrides.items() if value is not None})
+    load_engine(options.engine)
     if data:
         summary(data)  # a wrong file is named now, not when a run begins
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "edgemapo", check_name(name))

@@ -33,7 +33,7 @@ def open_graph(content: bytes, engine: str, threads: int = 1) -> Graph:
 def check_graph(bundle: Bundle, name: str, engine: str) -> None:
     check_known(engine, ENGINES, "an engine")
     if graph_member(engine, name) not in bundle.manifest.sha256:
-        fix = "Export it again for that engine, or set this device to another with --engine."
+        fix = f"Export it with --engine {engine} and use a preset's layout, or give this device another engine."
         raise UserError(f"The bundle has no {name} graph for the engine {engine}. {fix}")
 
 

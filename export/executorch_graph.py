@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 from executorch.exir.operator.convert import to_out_variant
-from executorch.extension.pybindings import _C
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ..edge_client.executorch_engine import runtime
 from . import executorch_values as v
 from .executorch_operators import MIXED, OPERATORS
 from .executorch_program import write_program
 from .executorch_values import Value
 from .onnx_graph import UnknownOperatorError
-from .scheduling import in_order_of_need, operator_name
+from .splicing import inputs_of, operator_name
 
 aten: Any = torch.ops.aten
 _RESHAPES = ("alias", "clone", "detach", "lift_fresh_copy", "squeeze", "unsqueeze", "view", "_unsafe_view")
@@ -28,13 +28,13 @@ _STORED_NUMBERS = 4096  # a larger constant of one value is filled in when it is
 
 def to_executorch(traced: fx.GraphModule) -> bytes:
     """A .pte whose method `forward` has the graph's inputs and outputs. It reads its inputs in place."""
-    placeholders = traced.graph.find_nodes(op="placeholder")
+    placeholders = inputs_of(traced)
     values: dict[fx.Node, Any] = {
         node: Value("input", tuple(node.meta["val"].shape), dtype=node.meta["val"].dtype) for node in placeholders
     }
     results = tree_leaves(traced.graph.output_node().args)
-    for node in in_order_of_need(results, {}):
-        if node.op != "placeholder":
+    for node in traced.graph.nodes:
+        if node.op not in ("placeholder", "output"):
             values[node] = _lower(traced, node, values)
     return write_program([values[node] for node in placeholders], [_owned(values[node]) for node in results])
 
@@ -45,6 +45,8 @@ def _lower(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, Any]) ->
         return getattr(traced, str(node.target))
     target: Any = node.target
     given: Any = fx.map_arg((node.args, dict(node.kwargs)), values.__getitem__)
+    if torch.Tag.nondeterministic_seeded in getattr(target, "tags", ()):
+        raise UnknownOperatorError(node)
     if target is operator.getitem or not _values_in(given):
         return target(*given[0], **given[1])
     name, examples = operator_name(node), tree_leaves(node.meta["val"])
@@ -94,7 +96,7 @@ def _out_variant(target: Any) -> Any:
         variant = to_out_variant(target)[0]
     except (AttributeError, RuntimeError):
         return None
-    return variant._schema if variant.name() in _C._get_operator_names() else None  # pyright: ignore
+    return variant._schema if variant.name() in runtime._get_operator_names() else None
 
 
 def _kernel(target: Any, args: Any, kwargs: Any, examples: list[Any]) -> list[Value] | None:

@@ -48,7 +48,7 @@ def client_files(device: Device, credential: Credential) -> Kit:
 def linux_kit(device: Device, credential: Credential, platform: Platform) -> Kit:
     """The client's files, with wheels and an installer for a Debian-like system."""
     kit = client_files(device, credential)
-    kit |= {f"wheels/{wheel.name}": wheel for wheel in wheels(platform)}
+    kit |= {f"wheels/{wheel.name}": wheel for wheel in wheels(platform, device.options.get("engine", Options.engine))}
     kit |= {name: on_device(name) for name in ("install.py", "system.py", "edgemapo.service")}
     kit[SYSTEM_FILE] = json.dumps(device.system_settings(), indent=1).encode()
     manifest = {

@@ -44,7 +44,7 @@ def check(manifest: dict[str, Any]) -> None:
                 sys.exit(f"error: {name} in the kit is damaged. Flash again.")
 
 
-def unpack(names: list[str]) -> Path:
+def unpack(names: list[str], engine: str) -> Path:
     """Beside the installed version, which stays until the new one is seen to load."""
     new = PROGRAM / "lib.new"
     shutil.rmtree(new, ignore_errors=True)
@@ -54,9 +54,23 @@ def unpack(names: list[str]) -> Path:
                 archive.extractall(new, [member for member in archive.namelist() if "/tests/" not in member])
     compileall.compile_dir(new / "edgemapo", quiet=1)
     # This also compiles the libraries' modules that the client uses, which the service has no right to do.
-    load = "import sys; sys.path.insert(0, sys.argv[1]); import onnxruntime, edgemapo.edge_client.client"
-    system.run(PYTHON, "-I", "-S", "-c", load, str(new))
+    load = "import sys; sys.path.insert(0, sys.argv[1]); import edgemapo.edge_client.client"
+    system.run(PYTHON, "-I", "-S", "-c", f"{load}, edgemapo.edge_client.{engine}_engine", str(new))
     return new
+
+
+def kept_options() -> dict[str, Any]:
+    installed = SETTINGS / "client.json"
+    return json.loads(installed.read_bytes()) if installed.exists() else {"data": str(DATA / "data.npz")}
+
+
+def chosen_engine(names: list[str]) -> str:
+    """An upgrade keeps the device's engine, so it must bring that engine's runtime."""
+    if (kept_options() | json.loads((KIT / "client.json").read_bytes())).get("engine") != "executorch":
+        return "onnx"
+    if not any(name.startswith("wheels/executorch-") for name in names):
+        sys.exit("error: This device uses ExecuTorch, which the kit lacks. Flash again with --set engine=executorch.")
+    return "executorch"
 
 
 def create_user() -> None:
@@ -91,8 +105,7 @@ def install_settings(names: list[str]) -> None:
         replace(aside / options["data"], place)
         shutil.rmtree(aside)
         options["data"] = str(place)
-    kept = json.loads(installed.read_bytes()) if installed.exists() else {"data": str(DATA / "data.npz")}
-    system.write(installed, json.dumps(kept | options, indent=1), 0o640, group=USER)
+    system.write(installed, json.dumps(kept_options() | options, indent=1), 0o640, group=USER)
     system.write(SETTINGS / "credential.json", (KIT / "credential.json").read_text(), 0o640, group=USER)
 
 
@@ -117,7 +130,7 @@ def install(start: bool) -> None:
     os.umask(0o022)
     os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
     names = list(manifest["sha256"])
-    new = unpack(names)
+    new = unpack(names, chosen_engine(names))
     create_user()
     install_settings(names)
     install_program(new)
