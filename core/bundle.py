@@ -27,7 +27,7 @@ FORMAT = 1
 MAX_WEIGHTS = 1 << 29
 MAX_MANIFEST_BYTES = 16 << 20
 MAX_GRAPH_BYTES = 256 << 20
-INFERENCE, PLAIN_SGD = "inference", "sgd"  # the graphs that belong to no layout
+INFERENCE, PREDICT, PLAIN_SGD = "inference", "predict", "sgd"  # the graphs that belong to no layout
 _MANIFEST, _WEIGHTS = "manifest.json", "weights.f32"
 
 
@@ -46,6 +46,8 @@ class Tensor:
 class Manifest:
     """`tensors` lie end to end in the weights. `rates` gives each layout's default step size.
 
+    A step takes `noise_size` random numbers. `aliases` and `counters` complete the module's state: other names
+    of tied tensors, and whole numbers such as BatchNorm's count of batches.
     `scratch_bytes` is the most that each graph's intermediate values take at once, in its order of nodes.
     """
 
@@ -55,6 +57,9 @@ class Manifest:
     tensors: tuple[Tensor, ...]
     layouts: dict[str, Layout]
     rates: dict[str, float]
+    noise_size: int = 0
+    aliases: dict[str, str] = field(default_factory=dict)
+    counters: dict[str, int] = field(default_factory=dict)
     scratch_bytes: dict[str, int] = field(default_factory=dict)
     sha256: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT
@@ -81,7 +86,8 @@ class Manifest:
         layout = self.layouts.get(graph)
         return {
             "weights": 4 * self.weight_count,
-            "activations": self.scratch_bytes.get(graph, 0) + 4 * self.batch_rows * math.prod(self.rows.shape),
+            "activations": self.scratch_bytes.get(graph, 0)
+            + 4 * (self.batch_rows * math.prod(self.rows.shape) + self.noise_size),
             "a": 4 * layout.a_size if layout else 0,
             "b": 3 * 4 * layout.k if layout else 0,  # B, its gradient and its step sizes
         }

@@ -37,14 +37,14 @@ def main(path: str, graph: str) -> None:
     manifest, rows = bundle.manifest, np.arange(bundle.manifest.batch_rows)
     weights = np.empty(manifest.weight_count, np.float32)  # not resident until it is filled
     trainer = Trainer(bundle, graph if graph in manifest.layouts else "default", weights)
-    tensors, rate = manifest.views(weights), np.full(1, 1e-6, np.float32)
+    tensors, rate = manifest.views(weights), np.array(-1e-6, np.float32)
     moved = [view for view, tensor in zip(tensors, manifest.tensors, strict=True) if tensor.role != "frozen"]
     engine = trainer.load(graph)
     assert isinstance(engine, OnnxGraph)
     before = status_bytes("RssAnon")
     bundle.initial_weights(into=weights)
     x = seeds.uniform(len(rows) * int(np.prod(manifest.rows.shape)), "profile").reshape(-1, *manifest.rows.shape)
-    data = Dataset(x, np.zeros(len(rows), np.int64), rows, rows)
+    data = Dataset(x, np.zeros((len(rows), *manifest.rows.target_shape), np.int64), rows, rows)
 
     def steps(count: int) -> None:
         if graph in manifest.layouts:
@@ -53,7 +53,7 @@ def main(path: str, graph: str) -> None:
             if graph == INFERENCE:
                 trainer.score(data)
             elif graph == PLAIN_SGD:
-                engine.run_into([*tensors, rate, *trainer.batch(data, rows)], moved)
+                engine.run_into([*tensors, *trainer.batch(data, rows), trainer.noise(), rate], moved)
 
     print_measurement(steps, before)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core import seeds
 from ..core.bundle import INFERENCE, Bundle
 from ..core.messages import Tally, Training
 from ..core.seeds import Floats
@@ -40,9 +41,15 @@ class Trainer:
     """Holds no state between calls, so devices in one process can share it, from several threads."""
 
     def __init__(
-        self, bundle: Bundle, layout: str, weights: Floats, threads: int = 1, on_step: Callable[[], None] = lambda: None
+        self,
+        bundle: Bundle,
+        layout: str,
+        weights: Floats,
+        threads: int = 1,
+        on_step: Callable[[], None] = lambda: None,
+        engine: str = "onnx",
     ) -> None:
-        self._on_step = on_step
+        self._on_step, self._engine = on_step, engine
         self.bundle, self.layout = bundle, bundle.layout(layout)
         self._layout_name, self._threads = layout, threads
         self._tensors = bundle.manifest.views(weights)
@@ -51,12 +58,15 @@ class Trainer:
     def load(self, name: str) -> Graph:
         """Graphs are loaded when first needed."""
         if name not in self._graphs:
-            self._graphs[name] = load_graph(self.bundle, name, self._threads)
+            self._graphs[name] = load_graph(self.bundle, name, self._threads, self._engine)
         return self._graphs[name]
 
-    def gradient(self, data: Dataset, rows: Array, a: Floats, b: Floats) -> tuple[float, Floats]:
-        """The mean loss of at most one batch of `rows` at weights + B x A, and its gradient (k,) by B."""
-        loss, gradient = self.load(self._layout_name)([*self._tensors, a, b, *self.batch(data, rows)])
+    def gradient(self, data: Dataset, rows: Array, a: Floats, b: Floats, *key: object) -> tuple[float, Floats]:
+        """The mean loss of at most one batch of `rows` at weights + B x A, and its gradient (k,) by B.
+
+        `key` seeds any dropout.
+        """
+        loss, gradient = self.load(self._layout_name)([*self._tensors, a, b, *self.batch(data, rows), self.noise(*key)])
         return loss.item(), gradient
 
     def train(self, data: Dataset, training: Training, seed: int, round: int, name: str) -> Trained:
@@ -71,7 +81,7 @@ class Trainer:
         losses = []
         with np.errstate(all="ignore"):  # the aggregator hears of divergence, and acts on it
             for rows in batches(data.train, self.bundle.manifest.batch_rows, training.steps, seed, round, name):
-                loss, step = self.gradient(data, rows, a, b)
+                loss, step = self.gradient(data, rows, a, b, seed, round, name, len(losses))
                 step *= rates
                 if training.clip and (length := self.layout.norm(step)) > training.clip:
                     step *= self.layout.per_segment(training.clip / length, 1)
@@ -89,6 +99,8 @@ class Trainer:
             x, y, _ = self.batch(data, rows)
             losses, output = self.load(INFERENCE)([*self._tensors, x, y])
             total_loss += float(losses[: len(rows)].sum())
+            if not classes or output.shape != (*y.shape, classes):  # a regression, or the user's own loss
+                continue
             actual, predicted = y[: len(rows)], output[: len(rows)].argmax(axis=-1)
             for count, labels in zip(counts, (actual, predicted, actual[actual == predicted]), strict=True):
                 count += np.bincount(labels.ravel(), minlength=classes)
@@ -99,7 +111,12 @@ class Trainer:
         """x, y and mask of a full batch: too few rows are repeated, and the mask leaves the repeats out."""
         self._on_step()
         manifest = self.bundle.manifest
-        x = np.empty((manifest.batch_rows, *manifest.rows.shape), np.float32)
-        y = np.empty(manifest.batch_rows, np.int64)
+        x = np.empty((manifest.batch_rows, *manifest.rows.shape), manifest.rows.dtype)
+        y = np.empty((manifest.batch_rows, *manifest.rows.target_shape), manifest.rows.target_dtype)
         data.fill(rows if len(rows) == len(x) else np.resize(rows, len(x)), x, y)
         return x, y, (np.arange(len(x)) < len(rows)).astype(np.float32)
+
+    def noise(self, *key: object) -> Floats:
+        if not (size := self.bundle.manifest.noise_size):
+            return np.zeros(1, np.float32)
+        return np.random.default_rng(list(seeds.stream(8, "noise", *key))).random(size, np.float32)

@@ -9,6 +9,7 @@ from ..core.errors import DeclinedError, UserError
 from ..core.messages import Announcement, Health
 from ..core.rows import Rows
 from .data import Dataset
+from .engine import check_graph
 from .health import Journal
 from .kit import Options
 from .limits import Comfort, check_memory
@@ -54,11 +55,14 @@ class LocalWorkspace:
         try:
             if (model := self._state.join(run)) is None:
                 return None
+            check_graph(model.bundle, run.layout, self._options.engine)
         except UserError as error:
             raise self._for_whoever_can_act(error) from None
         finally:
             self.switch("transfer")
-        return model, Trainer(model.bundle, run.layout, model.weights, self._options.threads, self._on_step)
+        return model, Trainer(
+            model.bundle, run.layout, model.weights, self._options.threads, self._on_step, self._options.engine
+        )
 
     def dataset(self, rows: Rows) -> Dataset:
         try:

@@ -1,24 +1,28 @@
 """From a model to a bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from ..core.bundle import INFERENCE, PLAIN_SGD, Bundle, Manifest, Tensor, graph_member, kind_of, write_bundle
-from ..core.errors import UserError
+from ..core.bundle import Bundle, Manifest, kind_of, write_bundle
+from ..core.errors import UserError, check_known
 from ..core.files import PathLike
+from ..core.seeds import Floats
 from ..edge_client.data import Table
+from ..edge_client.engine import ENGINES
 from ..models import TASKS
 from . import layouts
-from .onnx_graph import UnknownOperatorError, to_onnx
+from .checking import example_batch
+from .graphs import make_graphs, refusal
 from .onnx_memory import scratch_bytes
 from .sample import describe
-from .tracing import inference_graph, plain_sgd_graph, training_graph
-from .user_model import build
+from .subject import Loss, Subject
+from .user_model import build, find_function
 
 _RATE = 0.1
 
@@ -28,46 +32,52 @@ def export(
     out: PathLike,
     *,
     data: PathLike | Table | None = None,
+    loss: str | Loss | None = None,
     k: int | None = None,
     sweep: Sequence[int] | None = None,
-    batch_rows: int = 32,
+    batch_rows: int | None = None,
+    engines: Collection[str] | None = None,
     seed: int = 0,
+    **reading: Any,
 ) -> Bundle:
     """Write the bundle of `model`: a module, a built-in name, or `file.py:function`.
 
-    `data` is a sample of the devices' rows, which a built-in model can do without. B has about `k` numbers.
-    `sweep` lists other sizes of B to offer, for `profile` and `experiment`.
+    `data` is a sample of the devices' rows, which a built-in model can do without; `reading` says how to read it.
+    `loss(output, y)` replaces cross-entropy or squared error. B has about `k` numbers, and `sweep` lists other
+    sizes to offer, for `profile` and `experiment`. ONNX graphs are always made, since the aggregator runs them.
     """
+    task = TASKS.get(model) if isinstance(model, str) else None
+    batch_rows = (task.batch_rows if task else 32) if batch_rows is None else batch_rows
     if min(batch_rows, 1 if k is None else k, *(sweep or ())) < 1:
         raise UserError("k, sweep and batch_rows must be at least 1.")
+    for engine in (engines := engines or ["onnx"]):
+        check_known(engine, ENGINES, "an engine")
+    own_loss = find_function(loss, "loss") if isinstance(loss, str) else loss
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)
-    rows, _ = describe(module, data, TASKS[model].rows if isinstance(model, str) and model in TASKS else None)
-    named = sorted(module.named_parameters(), key=lambda pair: not pair[1].requires_grad)
-    tensors = tuple(Tensor(n, tuple(p.shape), "trained" if p.requires_grad else "frozen") for n, p in named)
-    offered = layouts.offered(tensors, k, sweep)
+        rows, sample = describe(module, data, task and task.rows, own_loss=bool(own_loss), **reading)
+        x, y = example_batch(rows, batch_rows, sample)
+        try:
+            subject = Subject(module, x)
+            offered = layouts.offered(subject.tensors, k, sweep)
+            graphs = make_graphs(subject, y, rows, own_loss, offered, engines)
+        except UserError:
+            raise
+        except Exception as error:
+            raise refusal(module, x, error, engines, bool(own_loss)) from error
     rates = {key: _RATE / (each.blocks[0].s ** 0.5 if kind_of(key) == "paper" else 1) for key, each in offered.items()}
-    manifest = Manifest(name, rows, batch_rows, tensors, offered, rates)
-    weights = np.concatenate([parameter.detach().float().numpy().ravel() for _, parameter in named])
-    for part in offered["default"].parts:
+    manifest = Manifest(name, rows, batch_rows, subject.tensors, offered, rates, subject.noise_size)
+    scratch = {key.partition("/")[2]: scratch_bytes(graph) for key, graph in graphs.items() if key.startswith("onnx/")}
+    manifest = replace(manifest, aliases=subject.aliases, counters=subject.counters, scratch_bytes=scratch)
+    Path(out).parent.mkdir(parents=True, exist_ok=True)
+    write_bundle(Path(out), manifest, _on_the_grid(subject, manifest), graphs)
+    return Bundle(out)
+
+
+def _on_the_grid(subject: Subject, manifest: Manifest) -> Floats:
+    weights = np.concatenate([value.numpy().ravel() for value in subject.values])
+    for part in manifest.layouts["default"].parts:
         if grid := part.block.grid:  # adding 0 turns -0 into +0, which sums in another order would do later
             weights[part.weights] = np.rint(weights[part.weights] / grid) * grid + 0.0
-    values = [torch.from_numpy(view) for view in manifest.views(weights)]
-    names = [f"w{index}" for index in range(len(tensors))]
-    try:
-        graphs = {
-            INFERENCE: to_onnx(inference_graph(module, manifest, values), [*names, "x", "y"], ["losses", "output"])
-        }
-        for key, layout in offered.items():
-            traced = training_graph(module, manifest, layout, values)
-            graphs[key] = to_onnx(traced, [*names, "a", "b", "x", "y", "mask"], ["loss", "gradient"])
-        moved = {f"new{index}": names[index] for index, tensor in enumerate(tensors) if tensor.role != "frozen"}
-        traced = plain_sgd_graph(module, manifest, values)
-        graphs[PLAIN_SGD] = to_onnx(traced, [*names, "rate", "x", "y", "mask"], list(moved), overwrites=moved)
-    except UnknownOperatorError as error:
-        raise UserError(f"The model uses {error}, which cannot be exported. Replace that layer.") from None
-    manifest = replace(manifest, scratch_bytes={key: scratch_bytes(graph) for key, graph in graphs.items()})
-    Path(out).parent.mkdir(parents=True, exist_ok=True)
-    write_bundle(Path(out), manifest, weights, {graph_member("onnx", key): graph for key, graph in graphs.items()})
-    return Bundle(out)
+    return weights

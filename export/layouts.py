@@ -5,7 +5,10 @@ from collections.abc import Sequence
 
 from ..core.bundle import Tensor
 from ..core.layout import Block, Layout
+from .segments import phase_count
 
+LARGE = 1 << 19  # weights, from which a matrix is never moved whole
+_FEWEST_PHASES, MOST_PHASES = 5, 9
 _GRID = 2.0**-20  # float32 holds every multiple of this up to 16
 
 
@@ -38,10 +41,19 @@ def per_tensor(tensors: Sequence[Tensor], k: int) -> Layout:
 
 
 def _segment_length(tensor: Tensor, wanted: float) -> int:
-    """The nearest length that shares no factor with a row. Otherwise all rows would move in the same directions."""
-    row = math.prod(tensor.shape[1:])
-    nearby = range(max(1, int(wanted) - 8), int(wanted) + 9)
-    return min(tensor.size, min((s for s in nearby if math.gcd(s, row) == 1), key=lambda s: abs(s - wanted)))
+    """A length near `wanted` at which rows meet A at several shifts. With one, they would all move alike.
+
+    A length that divides the tensor is quicker, and so for a large matrix is one with few shifts.
+    """
+    row, large = math.prod(tensor.shape[1:]), len(tensor.shape) == 2 and tensor.size >= LARGE
+
+    def cost(s: int) -> float:
+        phases = phase_count(s, row)
+        slow = phases > MOST_PHASES if large else tensor.size % s > 0
+        return abs(math.log(s / wanted)) + (0.5 if large else 0.15) * slow + (phases < min(s, _FEWEST_PHASES))
+
+    nearby = range(max(1, int(0.7 * wanted)), int(1.4 * wanted) + 2)
+    return min(tensor.size, min(nearby if len(nearby) < 1 << 16 else [round(wanted)], key=cost))
 
 
 def flat(tensors: Sequence[Tensor], k: int) -> Layout:

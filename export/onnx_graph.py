@@ -5,7 +5,7 @@ nodes decides a device's peak memory.
 """
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -13,33 +13,28 @@ import torch
 from onnx import helper
 from torch import fx
 
-from .onnx_operators import OPERATORS
+from . import onnx_arithmetic, onnx_shapes  # noqa: F401 (they fill OPERATORS)
 from .onnx_tidying import tidy
-from .onnx_writer import ELEMENT_TYPES, Value, Writer
-from .scheduling import in_order_of_need, operator_name
+from .onnx_windows import rewritten
+from .onnx_writer import ELEMENT_TYPES, OPERATORS, Value, Writer
+from .splicing import inputs_of, operator_name, outputs_of
 
 _OPSET, _IR_VERSION = 20, 9
 
 
-class UnknownOperatorError(Exception):
+class UnknownOperatorError(NotImplementedError):
     def __init__(self, node: fx.Node) -> None:
-        super().__init__(str(node.target))
-        self.node = node
+        super().__init__(f"the operator {operator_name(node)}")
 
 
-def to_onnx(
-    traced: fx.GraphModule, inputs: Sequence[str], outputs: Sequence[str], overwrites: Mapping[str, str] | None = None
-) -> bytes:
-    """`overwrites` names, for an output, the input whose memory the engine will give it."""
-    writer = Writer()
-    placeholders = traced.graph.find_nodes(op="placeholder")
+def to_onnx(traced: fx.GraphModule, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
+    traced, writer = rewritten(traced), Writer()
+    placeholders, results = inputs_of(traced), outputs_of(traced)
     values: dict[fx.Node, Any] = {
         node: Value(name, node.meta["val"]) for name, node in zip(inputs, placeholders, strict=True)
     }
-    results = traced.graph.output_node().all_input_nodes
-    named = dict(zip([*inputs, *outputs], [*placeholders, *results], strict=True))
-    for node in in_order_of_need(results, {named[new]: named[old] for new, old in (overwrites or {}).items()}):
-        if node.op != "placeholder":
+    for node in traced.graph.nodes:
+        if node.op not in ("placeholder", "output"):
             values[node] = _lower(traced, node, values, writer)
     for name, node in zip(outputs, results, strict=True):
         writer.name_output(values[node], name)
@@ -64,6 +59,8 @@ def _lower(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, Any], wr
     target: Any = node.target
     args: Any = fx.map_arg(node.args, values.__getitem__)
     kwargs: Any = fx.map_arg(node.kwargs, values.__getitem__)
+    if torch.Tag.nondeterministic_seeded in getattr(target, "tags", ()):
+        raise NotImplementedError(f"random numbers from {operator_name(node)}, other than dropout's")
     if target is operator.getitem or not any(_varies(values[each]) for each in node.all_input_nodes):
         return target(*args, **kwargs)
     if (lowering := OPERATORS.get(operator_name(node))) is None:

@@ -1,5 +1,6 @@
 """Collects ONNX nodes and constants."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,8 @@ class Writer:
     def ops(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
         """Add a node with `count` outputs. An input is a name, a value, a tensor or a list of integers."""
         names = [self.name(each) for each in inputs]
+        if kind == "Reshape" and 0 in inputs[1]:
+            attributes["allowzero"] = 1
         outputs = [f"{len(self.nodes)}{f'.{index}' * bool(index)}" for index in range(count)]
         self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
         return outputs
@@ -74,3 +77,15 @@ class Writer:
 
     def name_output(self, value: Any, name: str) -> None:
         self.nodes.append(helper.make_node("Identity", [self.name(value)], [name]))
+
+
+Lowering = Callable[..., Any]
+OPERATORS: dict[str, Lowering] = {}
+
+
+def lowers(*names: str) -> Callable[[Lowering], Lowering]:
+    def register(lowering: Lowering) -> Lowering:
+        OPERATORS.update(dict.fromkeys(names, lowering))
+        return lowering
+
+    return register

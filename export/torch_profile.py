@@ -9,6 +9,8 @@ from ..core.errors import UserError
 from ..edge_client.commands import as_command
 from ..edge_client.memory import status_bytes
 from ..edge_client.profile_case import print_measurement
+from .checking import example_batch
+from .losses import row_losses
 from .user_model import build
 
 
@@ -21,12 +23,12 @@ def main(path: str, model: str) -> None:
     if sum(parameter.numel() for parameter in module.parameters()) != manifest.parameters:
         raise UserError(f"{model} is not the model in {path}. Give the one that was exported, as --model.")
     optimiser = torch.optim.SGD(module.parameters(), lr=1e-6)
-    x, y = torch.rand(manifest.batch_rows, *manifest.rows.shape), torch.zeros(manifest.batch_rows, dtype=torch.int64)
+    x, y = example_batch(manifest.rows, manifest.batch_rows, None)
 
     def steps(count: int) -> None:
         for _ in range(count):
             optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(module(x), y).backward()
+            row_losses(module(x), y, manifest.rows, None).mean().backward()
             optimiser.step()
 
     print_measurement(steps, before)

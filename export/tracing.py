@@ -1,113 +1,114 @@
-"""Forward, loss, backward and the projection onto B, traced into one graph of plain operators."""
+"""Forward, loss and backward, traced into one graph of plain operators."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
-from torch.func import functional_call
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch import Tensor, fx
+from torch.func import functionalize
 
-from ..core.bundle import Manifest
-from ..core.layout import Layout, Part
-from .decompositions import decompositions
+from ..core.rows import Rows
+from .losses import classes_last, row_losses
+from .splicing import inputs_of, operator_name, outputs_of, readers, trace
+from .subject import Loss, Subject
 
-
-def _places(manifest: Manifest, layout: Layout) -> Iterator[tuple[Part, int] | None]:
-    """For each tensor, the block that moves it and where in that block it starts."""
-    start = 0
-    for tensor in manifest.tensors:
-        part = next((part for part in layout.parts if part.weights.start <= start < part.weights.stop), None)
-        yield part and (part, start - part.weights.start)
-        start += tensor.size
+aten: Any = torch.ops.aten
 
 
-def _moved(weights: Tensor, part: Part, offset: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """`weights` plus its stretch of B x A, and the segments of B that it takes, to differentiate by."""
-    s, size = part.block.s, weights.numel()
-    first, skip = divmod(offset, s)
-    segments = b[part.b.start + first : part.b.start - (-(offset + size) // s)].requires_grad_()
-    if part.block.a == "one" and s == 1:
-        return weights + segments.reshape(weights.shape), segments
-    product = segments[:, None] @ a[None, part.a]
-    return weights + product.flatten()[skip : skip + size].reshape(weights.shape), segments
+def _forward(subject: Subject, x: Tensor, training: bool) -> fx.GraphModule:
+    """(each tensor, x, mask, noise) -> (output, each new statistic), with nothing changed in place."""
 
+    def forward(*inputs: Tensor) -> Sequence[Tensor]:
+        *values, x, mask, noise = inputs
+        output, statistics = subject.forward(values, x, noise if training else None, mask=mask)
+        return output, *statistics
 
-def row_losses(output: Tensor, y: Tensor) -> Tensor:
-    """Cross-entropy (n,) of scores (n, classes). One-hot rows spare the backward pass a scatter."""
-    one_hot = (y[..., None] == torch.arange(output.shape[-1])).to(output.dtype)
-    return -(output.log_softmax(-1) * one_hot).sum(-1)
-
-
-def _mean_loss(module: nn.Module, named: dict[str, Tensor], x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    return (row_losses(functional_call(module, named, (x,)), y) * mask).sum() / mask.sum()
-
-
-def _batch(manifest: Manifest) -> tuple[Tensor, Tensor]:
-    rows = manifest.batch_rows
-    return torch.zeros(rows, *manifest.rows.shape), torch.zeros(rows, dtype=torch.int64)
-
-
-def _trace(function: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> fx.GraphModule:
-    traced = make_fx(lambda values: function(*values), decompositions())(list(inputs))
+    inputs = *subject.values, x, torch.ones(len(x)), torch.rand(max(1, subject.noise_size))
+    traced = trace(forward, *inputs, decompose=False)
+    _refuse_branches(traced, subject)
+    if any(node.target._schema.is_mutable for node in traced.graph.nodes if hasattr(node.target, "_schema")):
+        traced = trace(functionalize(traced), *inputs, decompose=False)
     traced.graph.eliminate_dead_code()
+    _pool_before_relu(traced)
+    traced.recompile()
     return traced
 
 
-def training_graph(module: nn.Module, manifest: Manifest, layout: Layout, tensors: Sequence[Tensor]) -> fx.GraphModule:
-    """(each tensor, A, B, x, y, mask) -> (the mean loss of the unmasked rows, its gradient by B)."""
+def _refuse_branches(traced: fx.GraphModule, subject: Subject) -> None:
+    """A trace follows one path, so Python may not look at anything that changes."""
+    fixed = zip(inputs_of(traced), subject.tensors, strict=False)
+    varying = set(inputs_of(traced)) - {node for node, tensor in fixed if tensor.role == "frozen"}
+    for node in traced.graph.nodes:
+        if varying.intersection(node.all_input_nodes):
+            if operator_name(node) in ("_local_scalar_dense", "equal", "is_nonzero"):
+                raise NotImplementedError("Python code that reads a tensor's value, such as `if` or .item()")
+            varying.add(node)
+
+
+def _pool_before_relu(traced: fx.GraphModule) -> None:
+    """The result and the gradient are the same, for a quarter of the work."""
+    for pool in traced.graph.find_nodes(op="call_function", target=aten.max_pool2d_with_indices.default):
+        relu = pool.all_input_nodes[0]
+        if relu.target is aten.relu.default and len(relu.users) == len(pool.users) == 1:
+            (pooled,) = pool.users
+            if pooled.args[1] == 0:
+                pool.replace_input_with(relu, relu.all_input_nodes[0])
+                pooled.append(relu)
+                pooled.replace_all_uses_with(relu)
+                relu.args = (pooled,)
+
+
+def _pruned(traced: fx.GraphModule) -> fx.GraphModule:
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
+    return traced
+
+
+def joint_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
+    """(each tensor, x, y, mask, noise, factor) -> (the mean loss of the unmasked rows, a fall for each moved tensor).
+
+    A trained tensor's fall is `factor` times its gradient. A statistic's is its value less its new value.
+    """
+    forward, roles = _forward(subject, subject.x, True), [tensor.role for tensor in subject.tensors]
 
     def step(*inputs: Tensor) -> Sequence[Tensor]:
-        *committed, a, b, x, y, mask = inputs
-        named, leaves, overlaps = {}, [], []
-        for tensor, weights, place in zip(manifest.tensors, committed, _places(manifest, layout), strict=True):
-            named[tensor.name] = weights
-            if place:
-                named[tensor.name], segments = _moved(weights, *place, a, b)
-                leaves.append(segments)
-                overlaps.append(place[1] % place[0].block.s > 0)
-        loss = _mean_loss(module, named, x, y, mask)
-        return loss, _joined(torch.autograd.grad(loss, leaves, materialize_grads=True), overlaps)
+        *values, x, y, mask, noise, factor = inputs
+        values = [value.detach().requires_grad_(role == "trained") for value, role in zip(values, roles, strict=True)]
+        output, *statistics = forward(*values, x, mask, noise)
+        losses = row_losses(output, y, rows, loss)
+        mean = (losses * mask).sum() / mask.sum() if losses.dim() else losses
+        trained = values[: roles.count("trained")]
+        falls = [old - new.detach() for old, new in zip(values[len(trained) :], statistics, strict=False)]
+        return mean, *torch.autograd.grad(mean, trained, factor, materialize_grads=True), *falls
 
-    module.train()
-    vectors = torch.zeros(layout.a_size), torch.zeros(layout.k)
-    return _trace(step, *tensors, *vectors, *_batch(manifest), torch.ones(manifest.batch_rows))
+    rest = torch.ones(len(y)), torch.rand(max(1, subject.noise_size)), torch.ones(())
+    return _pruned(trace(step, *subject.values, subject.x, y, *rest))
 
 
-def _joined(gradients: Sequence[Tensor], overlaps: Sequence[bool]) -> Tensor:
-    """End to end, except that a segment which two tensors share takes the sum of theirs."""
-    pieces: list[Tensor] = []
-    for gradient, overlap in zip(gradients, overlaps, strict=True):
-        if overlap:
-            before = pieces.pop()
-            pieces += [piece for piece in (before[:-1], before[-1:] + gradient[:1], gradient[1:]) if len(piece)]
-        else:
-            pieces.append(gradient)
-    return torch.cat(pieces)
+def _evaluating(subject: Subject, x: Tensor) -> Any:
+    forward = _forward(subject, x, False)
+    return lambda *inputs: forward(*inputs, torch.ones(len(x)), torch.ones(1))[0]
 
 
-def plain_sgd_graph(module: nn.Module, manifest: Manifest, tensors: Sequence[Tensor]) -> fx.GraphModule:
-    """(each tensor, rate, x, y, mask) -> each moved tensor after one step. The profile's baseline, with no MAPO."""
-
-    def step(*inputs: Tensor) -> Sequence[Tensor]:
-        *weights, rate, x, y, mask = inputs
-        pairs = zip(manifest.tensors, weights, strict=True)
-        named = {tensor.name: value.detach().requires_grad_(tensor.role == "trained") for tensor, value in pairs}
-        moved = [value for value in named.values() if value.requires_grad]
-        changes = torch.autograd.grad(-rate * _mean_loss(module, named, x, y, mask), moved, materialize_grads=True)
-        return [value + change for value, change in zip(moved, changes, strict=True)]
-
-    module.train()
-    return _trace(step, *tensors, torch.zeros(1), *_batch(manifest), torch.ones(manifest.batch_rows))
-
-
-def inference_graph(module: nn.Module, manifest: Manifest, tensors: Sequence[Tensor]) -> fx.GraphModule:
-    """(each tensor, x, y) -> (each row's loss, the model's output)."""
+def inference_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
+    """(each tensor, x, y) -> (each row's loss, the output with any classes last)."""
+    evaluate = _evaluating(subject, subject.x)
 
     def infer(*inputs: Tensor) -> Sequence[Tensor]:
-        *weights, x, y = inputs
-        named = {tensor.name: value for tensor, value in zip(manifest.tensors, weights, strict=True)}
-        output = functional_call(module, named, (x,))
-        return row_losses(output, y), output
+        output = evaluate(*inputs[:-1])
+        return row_losses(output, inputs[-1], rows, loss).expand(len(y)), classes_last(output, rows)
 
-    module.eval()
-    return _trace(infer, *tensors, *_batch(manifest))
+    return _pruned(trace(infer, *subject.values, subject.x, y))
+
+
+def prediction_graph(subject: Subject) -> fx.GraphModule:
+    """(each tensor, x of one row) -> the module's output."""
+    evaluate = _evaluating(subject, subject.x[:1].clone())
+    return _pruned(trace(lambda *inputs: [evaluate(*inputs)], *subject.values, subject.x[:1].clone()))
+
+
+def last_reader(traced: fx.GraphModule) -> dict[fx.Node, fx.Node]:
+    """For each moved tensor of a joint graph, the node after which it is not needed and its fall is known."""
+    position = {node: index for index, node in enumerate(traced.graph.nodes)}
+    pairs = zip(inputs_of(traced), outputs_of(traced)[1:], strict=False)
+    return {tensor: max(fall, *readers(tensor), tensor, key=position.__getitem__) for tensor, fall in pairs}

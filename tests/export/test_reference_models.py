@@ -70,5 +70,7 @@ def test_the_profiles_baseline_is_sgd_in_place(name, tmp_path):
     torch.nn.functional.cross_entropy(module(torch.from_numpy(data.x)), torch.from_numpy(data.y)).backward()
     torch.optim.SGD(module.parameters(), lr=0.5).step()
     trainer, tensors = Trainer(bundle, "default", weights), bundle.manifest.views(weights)
-    trainer.load("sgd").run_into([*tensors, np.float32([0.5]), *trainer.batch(data, data.train)], tensors)
+    trainer.load("sgd").run_into(
+        [*tensors, *trainer.batch(data, data.train), trainer.noise(), np.array(-0.5, np.float32)], tensors
+    )
     assert np.abs(weights - parameters_to_vector(module.parameters()).detach().numpy()).max() < 1e-4
