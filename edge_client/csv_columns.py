@@ -94,7 +94,7 @@ def choose_columns(
 
 def named(layout: Layout, columns: Columns, path: str) -> tuple[str, ...]:
     """A file's columns in the bundle's words. Where it or the sample has no header, they go by their places."""
-    numbered = columns.header == tuple(str(at + 1) for at in range(len(columns.header)))
+    numbered = columns.header and columns.header == tuple(str(at + 1) for at in range(len(columns.header)))
     if layout.has_header and not numbered:
         return layout.names
     for header in (columns.header, tuple(filter(None, columns.header))):
