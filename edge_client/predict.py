@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core import replay
-from ..core.bundle import Bundle
+from ..core.bundle import PREDICT, Bundle
 from ..core.errors import PeerError, UserError
 from ..core.files import PathLike
 from ..core.messages import bundle_name, snapshot_name
@@ -19,7 +19,6 @@ from .data import Array, model_input
 from .engine import load_graph
 from .state import FORMAT
 
-PREDICT = "predict"
 _ATTEMPTS = 5
 _ENTRIES_AT_ONCE = 100
 

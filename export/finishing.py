@@ -47,7 +47,6 @@ def write_files(trained: Predictor, paths: Mapping[str, Path], model: object = N
         from . import finishing_torch
 
         module = finishing_torch.loaded(model, state)
-        state = {name: value.numpy() for name, value in module.state_dict().items()}
         whole = finishing_torch.Scaled(module, trained.rows).eval()
         _check(trained, whole.predict, 2, "The module", "Give the model that was exported, as --model.")
         if ".pte" in paths:
@@ -66,8 +65,7 @@ def write_files(trained: Predictor, paths: Mapping[str, Path], model: object = N
             "Use the .safetensors file instead.",
         )
     if ".safetensors" in paths:
-        packed = {name: np.asarray(value, order="C") for name, value in state.items()}
-        contents[".safetensors"] = safetensors.numpy.save(packed, {"format": "pt", "edgemapo": about})
+        contents[".safetensors"] = safetensors.numpy.save(state, {"format": "pt", "edgemapo": about})
     for suffix, path in paths.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_file(path, contents[suffix])

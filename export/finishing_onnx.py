@@ -4,8 +4,9 @@ import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper
 
+from ..core.bundle import PREDICT
 from ..edge_client.data import Array
-from ..edge_client.predict import PREDICT, Predictor
+from ..edge_client.predict import Predictor
 
 
 def to_onnx(trained: Predictor, description: str) -> bytes:

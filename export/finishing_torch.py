@@ -15,15 +15,14 @@ from .user_model import build
 
 
 def loaded(model: object, state: Mapping[str, Array]) -> nn.Module:
-    """A module of its own, holding `state`. Buffers of integers or flags, which no round changes, stay as built."""
+    """A module of its own, holding `state`."""
     module = copy.deepcopy(model) if isinstance(model, nn.Module) else build(str(model))[1]
-    fixed = {name: value for name, value in module.state_dict().items() if not value.is_floating_point()}
     try:
-        module.load_state_dict(fixed | {name: torch.from_numpy(value) for name, value in state.items()})
+        module.load_state_dict({name: torch.from_numpy(value) for name, value in state.items()})
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:300]
         raise UserError(f"The weights do not fit ({cause}). Give the model that was exported, as --model.") from None
-    return module.float().cpu()
+    return module
 
 
 class Scaled(nn.Module):

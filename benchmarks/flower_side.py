@@ -1,0 +1,72 @@
+"""Makes Flower's environment, and measures Flower in it."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import psutil
+from case import ONE_THREAD, STEPS, Case
+from watching import started, watch, watch_to_end
+
+from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.core.errors import UserError
+
+REQUIREMENTS = ("flwr==1.42.0", "torch==2.13.0")
+_QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+_HERE = Path(__file__).resolve().parent
+_DESCRIBE = """
+import json, torch, importlib.metadata as m
+gpu = torch.version.cuda or torch.version.hip
+print(json.dumps({"flower": m.version("flwr"), "torch": torch.__version__, "gpu": gpu}))
+"""
+
+
+def environment() -> Path:
+    """The Python of Flower's own environment, which the first call makes."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgemapo", "flower")
+    python, done = folder / "bin/python", folder / "-".join(REQUIREMENTS)
+    if not done.exists():
+        print(f"Installing {' and '.join(REQUIREMENTS)} in {folder}.", file=sys.stderr)
+        for command in ([sys.executable, "-m", "venv", folder], [python, "-m", "pip", "install", *REQUIREMENTS]):
+            if (result := subprocess.run(command, capture_output=True, text=True)).returncode:
+                raise UserError(f"Cannot make {folder}. Fix this, or give --flower-python:\n{result.stderr[-1000:]}")
+        done.touch()
+    return python
+
+
+def versions(python: Path) -> dict[str, str]:
+    result = subprocess.run([python, "-c", _DESCRIBE], capture_output=True, text=True)
+    if result.returncode:
+        raise UserError(f"{python} lacks Flower or torch. Install {' and '.join(REQUIREMENTS)} in it.")
+    found = json.loads(result.stdout)
+    if found.pop("gpu"):
+        raise UserError(
+            f"{python} has torch {found['torch']}, a GPU build, which would double Flower's memory. "
+            "Replace it there with the CPU-only build, as PyTorch's installation guide shows."
+        )
+    return found
+
+
+def measure(case: Case, python: Path) -> dict[str, Any]:
+    folder, address = case.folder / "flower", f"127.0.0.1:{free_port()}"
+    (folder / "edgemapo").mkdir(parents=True)
+    for name in ("models", "core"):  # the very same modules; of core they import two small files
+        (folder / "edgemapo" / name).symlink_to(_HERE.parent / name)
+    variables = {**os.environ, **ONE_THREAD, **_QUIET, "PYTHONPATH": str(folder), "FLWR_HOME": str(folder)}
+    with ExitStack() as stack:
+
+        def start(name: str, *arguments: object) -> Any:
+            command = [python, _HERE / "flower_peer.py", *arguments]
+            return stack.enter_context(started(command, folder / f"flower-{name}", variables))
+
+        server = start("server", "server", address, case.weights, case.rounds, len(case.data))
+        watch([server], lambda: server.has_socket(psutil.CONN_LISTEN))
+        clients = [start(name, "client", address, case.task, data, STEPS) for name, data in case.data.items()]
+        watch_to_end([server, *clients])
+        peak = max(max(each.peak_rss_bytes, each.result()["peak_rss_bytes"]) for each in clients)
+        step = start("step", "step", case.task, next(iter(case.data.values())), STEPS).result()
+        return server.result() | step | {"peak_rss_bytes": peak}
