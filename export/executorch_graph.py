@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from executorch.exir.operator.convert import to_out_variant
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -23,6 +22,7 @@ from .splicing import inputs_of, operator_name
 
 aten: Any = torch.ops.aten
 _RESHAPES = ("alias", "clone", "detach", "lift_fresh_copy", "squeeze", "unsqueeze", "view", "_unsafe_view")
+_IMPLIED = ("dtype", "layout", "device", "pin_memory")  # by the tensor that a kernel writes to
 _STORED_NUMBERS = 4096  # a larger constant of one value is filled in when it is needed
 
 
@@ -90,13 +90,15 @@ def _owned(result: Value | torch.Tensor) -> Value:
 @cache
 def _out_variant(target: Any) -> Any:
     """The schema of the runtime's kernel for an operator, or None."""
-    try:
-        if target.is_view:
-            target = getattr(getattr(aten, f"{target.overloadpacket.__name__}_copy"), target._overloadname)
-        variant = to_out_variant(target)[0]
-    except (AttributeError, RuntimeError):
-        return None
-    return variant._schema if variant.name() in runtime._get_operator_names() else None
+    name, offered = target._schema.name + "_copy" * target.is_view, runtime._get_operator_names()
+    for schema in torch._C._jit_get_schemas_for_operator(name):
+        if f"{name}.{schema.overload_name}" in offered and _signature(schema) == _signature(target._schema):
+            return schema
+    return None
+
+
+def _signature(schema: Any) -> list[tuple[str, str]]:
+    return [(each.name, str(each.type)) for each in schema.arguments if not each.is_out and each.name not in _IMPLIED]
 
 
 def _kernel(target: Any, args: Any, kwargs: Any, examples: list[Any]) -> list[Value] | None:

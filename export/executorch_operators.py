@@ -67,18 +67,23 @@ def _clamp(_: Shape, x: Value, min: Any = None, max: Any = None) -> Value | None
     return None if isinstance(min, Value) or isinstance(max, Value) else v.clamp(x, min, max)
 
 
-def _convolution(shape: Shape, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value | None:
+def _convolution(shape: Shape, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
+    """A transposed convolution is the input gradient of the plain one that runs from its result to its input."""
     *window, transposed, _, groups = settings
-    return None if transposed else Convolution(x, weight, shape, groups, *window).forward(bias)
-
-
-def _convolution_backward(_: Shape, grad: Value, x: Value, weight: Value, *settings: Any) -> list[Value] | None:
-    _, *window, transposed, _, groups, _ = settings
     if transposed:
-        return None
-    convolution = Convolution(x, weight, grad.shape, groups, *window)
-    by_bias, by_weight = _sum(weight.shape[:1], grad, [0, *range(2, len(x.shape))]), convolution.weight_gradient(grad)
-    return [convolution.input_gradient(grad), by_weight, by_bias]
+        y = Convolution(shape, weight, x.shape, groups, *window).input_gradient(x)
+    else:
+        y = Convolution(x.shape, weight, shape, groups, *window).forward(x)
+    return v.add(y, v.view(bias, -1, *[1] * (len(shape) - 2))) if bias else y
+
+
+def _convolution_backward(_: Shape, grad: Value, x: Value, weight: Value, *settings: Any) -> list[Value]:
+    *window, transposed, groups = *settings[1:5], settings[6]
+    source, result = (grad, x) if transposed else (x, grad)
+    convolution = Convolution(source.shape, weight, result.shape, groups, *window)
+    by_bias = _sum(grad.shape[1:2], grad, [0, *range(2, len(x.shape))])
+    by_weight = convolution.weight_gradient(source, result)
+    return [convolution.forward(grad) if transposed else convolution.input_gradient(grad), by_weight, by_bias]
 
 
 def _max_pool(
@@ -127,7 +132,7 @@ OPERATORS: dict[str, Callable[..., Value | list[Value] | None]] = {
     "add": lambda _, a, b, alpha=1: v.pointwise("XNNAdd", a, _scaled(b, alpha)),
     "sub": lambda _, a, b, alpha=1: v.subtract(a, _scaled(b, alpha)),
     "div": lambda _, a, b, rounding_mode=None: None if rounding_mode else v.pointwise("XNNDiv", a, b),
-    "pow": lambda _, x, power: v.multiply(x, x) if power == 2 else None,
+    "pow": lambda _, x, power: x if power == 1 else v.multiply(x, x) if power == 2 else None,
     "rsqrt": lambda _, x: v.pointwise("XNNDiv", 1, v.pointwise("XNNSquareRoot", x)),
     "sqrt": lambda _, x: v.pointwise("XNNSquareRoot", x),
     "relu": lambda _, x: v.clamp(x, 0, None),

@@ -76,16 +76,18 @@ def _rows_first(x: Value, shape: Sequence[int]) -> Value:
 class Convolution:
     """The taps of all axes are stacked on the channels, except that the first axis's go in turn if that is smaller."""
 
-    def __init__(self, x: Value, weight: Value, result: Sequence[int], groups: int, *settings: Sequence[int]) -> None:
-        self._x, self._weight, self._result, self._groups = x, weight, result, groups
-        self._stacked = _windows(x.shape, result, weight.shape[2:], *settings)
+    def __init__(
+        self, source: Sequence[int], weight: Value, result: Sequence[int], groups: int, *settings: Any
+    ) -> None:
+        self._source, self._weight, self._result, self._groups = source, weight, result, groups
+        self._stacked = _windows(source, result, weight.shape[2:], *settings)
         self._looped = _Window(2, result[2], result[2], 1, 1, 0, 1)
         if len(self._stacked) > 1 and math.prod(weight.shape[1:]) * groups > weight.shape[0]:
             self._looped = self._stacked.pop(0)
 
-    def _columns(self) -> Iterator[Value]:
+    def _columns(self, x: Value) -> Iterator[Value]:
         """For each turn, (groups, taps x channels, positions x rows)."""
-        x = _rows_last(self._x, self._groups)
+        x = _rows_last(x, self._groups)
         for window in reversed(self._stacked):
             x = v.concatenate(list(window.taps(x)), 1)
         return (v.view(tap, *tap.shape[:2], -1) for tap in self._looped.taps(x))
@@ -100,13 +102,12 @@ class Convolution:
     def _flat(self, grad: Value) -> Value:
         return v.view(_rows_last(grad), self._groups, grad.shape[1] // self._groups, -1)
 
-    def forward(self, bias: Value | None) -> Value:
-        y = reduce(v.add, map(v.matmul, self._matrices(), self._columns()))
-        return _rows_first(v.add(y, v.view(bias, self._groups, -1, 1)) if bias else y, self._result)
+    def forward(self, x: Value) -> Value:
+        return _rows_first(reduce(v.add, map(v.matmul, self._matrices(), self._columns(x))), self._result)
 
-    def weight_gradient(self, grad: Value) -> Value:
+    def weight_gradient(self, x: Value, grad: Value) -> Value:
         grad, (outputs, channels) = self._flat(grad), self._weight.shape[:2]
-        turns = [v.view(v.matmul(grad, v.transpose(each)), outputs, -1, channels) for each in self._columns()]
+        turns = [v.view(v.matmul(grad, v.transpose(each)), outputs, -1, channels) for each in self._columns(x)]
         return v.view(v.transpose(v.concatenate(turns, 1)), *self._weight.shape)
 
     def input_gradient(self, grad: Value) -> Value:
@@ -116,7 +117,7 @@ class Convolution:
         for window in self._stacked:
             channels = x.shape[1] // window.size
             x = window.spread(v.narrow(x, 1, tap * channels, channels) for tap in range(window.size))
-        return _rows_first(x, self._x.shape)
+        return _rows_first(x, self._source)
 
 
 class MaxPool:

@@ -36,6 +36,7 @@ def assert_alike(function, *inputs):
         (nn.Conv2d(4, 4, 7, padding=3, groups=4), IMAGES),
         (nn.Conv2d(4, 8, 1, stride=2), IMAGES),
         (nn.Conv2d(4, 1, 3), (1, 4, 3, 3)),
+        (nn.ConvTranspose2d(4, 6, 3, stride=2, padding=1, output_padding=1, groups=2), IMAGES),
         (nn.Conv1d(4, 6, 5, stride=2, padding=2), (3, 4, 17)),
         (nn.Sequential(nn.ReLU(), nn.MaxPool2d(2)), IMAGES),
         (nn.Sequential(nn.Hardtanh(-0.3, 0.3), nn.MaxPool2d(3, 2, 1, ceil_mode=True)), IMAGES),
