@@ -12,9 +12,10 @@ from functools import reduce
 from typing import Any
 
 import torch
+from executorch.backends.xnnpack.utils.xnnpack_constants import XNN_FLAG_TRANSPOSE_B
 
 MAX_RANK, _MAX_JOINED = 6, 5  # XNNPACK's limits
-_TRANSPOSE_B = 1
+_PACKED_NUMBERS, _PACKED_WIDTH = 1 << 18, 32
 _serials = itertools.count()
 
 
@@ -112,11 +113,20 @@ def is_positive(x: Value) -> Value:
 def matmul(a: Value, b: Value) -> Value:
     """XNNPACK reads `a` in place but repacks `b`, so a large transposed `b`, such as a weight, changes sides."""
     shape, swap = (*a.shape[:-1], b.shape[-1]), _swap(len(a.shape))
-    if b.order != swap:
-        return Value("XNNBatchMatrixMultiply", shape, (a, b))
-    if a.order == swap or b.size > a.size + math.prod(shape):
+    flipped, axis, depth = b.order == swap, len(shape) - 1, a.shape[-1]
+    if flipped and (a.order == swap or b.size > a.size + math.prod(shape)):
         return transpose(matmul(transpose(b), transpose(a)))
-    return Value("XNNBatchMatrixMultiply", shape, (a, b.inputs[0]), {"flags": _TRANSPOSE_B})
+    # A deep product is summed in pieces, which bounds the repacked copy.
+    step = max(_PACKED_NUMBERS // (shape[-1] + -shape[-1] % _PACKED_WIDTH), 8 * shape[-2])
+
+    flags = {"flags": XNN_FLAG_TRANSPOSE_B * flipped}
+
+    def piece(start: int) -> Value:
+        length = min(step, depth - start)
+        right = narrow(b.inputs[0], axis, start, length) if flipped else narrow(b, axis - 1, start, length)
+        return Value("XNNBatchMatrixMultiply", shape, (narrow(a, axis, start, length), right), flags)
+
+    return reduce(add, map(piece, range(0, depth, step)))
 
 
 def total(x: Value, axes: Sequence[int]) -> Value:

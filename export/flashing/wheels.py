@@ -19,7 +19,7 @@ LIBRARIES = ("msgpack", "numpy", "onnxruntime", "paho-mqtt", "pillow")
 _EXECUTORCH = ["executorch==1.6.*", "nvidia-cuda-runtime==13.*"]
 _EXECUTORCH_FILES = (
     "*.dist-info/licenses/*",
-    "executorch/extension/pybindings/_C.*.so",
+    "executorch/extension/pybindings/*.so",
     "executorch/lib/libexecutorch*.so",
     "executorch/backends/cuda/libaoti_cuda_shims.so",
     "nvidia/*/lib/libcudart.so.*",

@@ -22,7 +22,9 @@ def assert_alike(function, *inputs):
     for given in (inputs, [each.flip(0) for each in inputs]):  # other values, at other addresses
         arrays = [each.numpy().copy() for each in given]
         for actual, expected in zip(graph(arrays), function(list(given)), strict=True):
-            np.testing.assert_allclose(actual, expected.detach().numpy(), rtol=1e-4, atol=1e-4, strict=True)
+            np.testing.assert_allclose(
+                actual, expected.detach().numpy(), atol=1e-4 * max(1, expected.abs().max().item()), strict=True
+            )
         assert all(np.array_equal(array, each) for array, each in zip(arrays, given, strict=True))
 
 
@@ -30,6 +32,8 @@ def assert_alike(function, *inputs):
     ("layer", "shape"),
     [
         (nn.Sequential(nn.Linear(50, 60), nn.ReLU(), nn.Linear(60, 2)), (3, 50)),
+        (nn.Linear(3000, 200), (2, 3000)),
+        (nn.Conv2d(2, 3, 3), (4, 2, 50, 50)),
         (nn.Conv2d(4, 6, 3, padding=1), IMAGES),
         (nn.Conv2d(4, 40, (2, 3), stride=(2, 3), bias=False), IMAGES),
         (nn.Conv2d(4, 6, 3, stride=2, padding=(3, 0), dilation=2, groups=2), IMAGES),
