@@ -46,7 +46,8 @@ class Tensor:
 class Manifest:
     """`tensors` lie end to end in the weights. `rates` gives each layout's default step size.
 
-    A step takes `noise_size` random numbers. `aliases` and `counters` complete the module's state: other names
+    A batch goes through the graphs in `slices`, each with `noise_size` random numbers.
+    `aliases` and `counters` complete the module's state: other names
     of tied tensors, and whole numbers such as BatchNorm's count of batches.
     `scratch_bytes` is the most that each graph's intermediate values take at once, in its order of nodes.
     """
@@ -58,6 +59,7 @@ class Manifest:
     layouts: dict[str, Layout]
     rates: dict[str, float]
     noise_size: int = 0
+    slices: int = 1
     aliases: dict[str, str] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
     scratch_bytes: dict[str, int] = field(default_factory=dict)
@@ -67,6 +69,8 @@ class Manifest:
     def __post_init__(self) -> None:
         if any(length < 1 for shape in (self.rows.shape, *(t.shape for t in self.tensors)) for length in shape):
             raise ValueError("a shape is empty")
+        if not 0 < self.slices <= self.batch_rows or self.noise_size < 0:
+            raise ValueError("the batch is empty")
         if not 0 < self.weight_count <= MAX_WEIGHTS:
             raise ValueError(f"a model must have 1 to {MAX_WEIGHTS:,} weights")
         for name, layout in self.layouts.items():
@@ -81,13 +85,17 @@ class Manifest:
     def parameters(self) -> int:
         return sum(tensor.size for tensor in self.tensors if tensor.role != "statistics")
 
+    @property
+    def graph_rows(self) -> int:
+        return self.batch_rows // self.slices
+
     def memory(self, graph: str) -> dict[str, int]:
         """The bytes that running `graph` adds to an idle client, by what they hold. Computed, not measured."""
         layout = self.layouts.get(graph)
         return {
             "weights": 4 * self.weight_count,
             "activations": self.scratch_bytes.get(graph, 0)
-            + 4 * (self.batch_rows * math.prod(self.rows.shape) + self.noise_size),
+            + 4 * (self.graph_rows * math.prod(self.rows.shape) + self.noise_size),
             "a": 4 * layout.a_size if layout else 0,
             "b": 3 * 4 * layout.k if layout else 0,  # B, its gradient and its step sizes
         }

@@ -53,7 +53,8 @@ def main(path: str, graph: str) -> None:
             if graph == INFERENCE:
                 trainer.score(data)
             elif graph == PLAIN_SGD:
-                engine.run_into([*tensors, *trainer.batch(data, rows), trainer.noise(), rate], moved)
+                for part in np.split(rows, manifest.slices):
+                    engine.run_into([*tensors, *trainer.batch(data, part), trainer.noise(), rate], moved)
 
     print_measurement(steps, before)
 

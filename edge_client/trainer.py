@@ -66,8 +66,16 @@ class Trainer:
 
         `key` seeds any dropout.
         """
-        loss, gradient = self.load(self._layout_name)([*self._tensors, a, b, *self.batch(data, rows), self.noise(*key)])
-        return loss.item(), gradient
+        graph, size = self.load(self._layout_name), self.bundle.manifest.graph_rows
+        if len(rows) <= size:
+            loss, gradient = graph([*self._tensors, a, b, *self.batch(data, rows), self.noise(*key)])
+            return loss.item(), gradient
+        mean_loss, mean = 0.0, np.zeros_like(b)
+        for first in range(0, len(rows), size):
+            loss, gradient = self.gradient(data, part := rows[first : first + size], a, b, *key, first)
+            mean_loss += loss * len(part) / len(rows)
+            mean += gradient * (len(part) / len(rows))
+        return mean_loss, mean
 
     def train(self, data: Dataset, training: Training, seed: int, round: int, name: str) -> Trained:
         """SGD on B from zero.
@@ -94,8 +102,8 @@ class Trainer:
         manifest = self.bundle.manifest
         classes = len(manifest.rows.classes)
         counts, total_loss = np.zeros((3, classes), np.int64), 0.0
-        for first in range(0, len(data.test), manifest.batch_rows):
-            rows = data.test[first : first + manifest.batch_rows]
+        for first in range(0, len(data.test), manifest.graph_rows):
+            rows = data.test[first : first + manifest.graph_rows]
             x, y, _ = self.batch(data, rows)
             losses, output = self.load(INFERENCE)([*self._tensors, x, y])
             total_loss += float(losses[: len(rows)].sum())
@@ -111,8 +119,8 @@ class Trainer:
         """x, y and mask of a full batch: too few rows are repeated, and the mask leaves the repeats out."""
         self._on_step()
         manifest = self.bundle.manifest
-        x = np.empty((manifest.batch_rows, *manifest.rows.shape), manifest.rows.dtype)
-        y = np.empty((manifest.batch_rows, *manifest.rows.target_shape), manifest.rows.target_dtype)
+        x = np.empty((manifest.graph_rows, *manifest.rows.shape), manifest.rows.dtype)
+        y = np.empty((manifest.graph_rows, *manifest.rows.target_shape), manifest.rows.target_dtype)
         data.fill(rows if len(rows) == len(x) else np.resize(rows, len(x)), x, y)
         return x, y, (np.arange(len(x)) < len(rows)).astype(np.float32)
 

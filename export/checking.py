@@ -66,7 +66,7 @@ class Checker:
 
     def _falls(self, values: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         roles = [tensor.role for tensor in self._subject.tensors]
-        values = [value.detach().requires_grad_(role == "trained") for value, role in zip(values, roles, strict=True)]
+        values = self._subject.as_when_trained(values)
         output, statistics = self._subject.forward(values, self._subject.x, self._noise)
         loss, trained = row_losses(output, self._y, self._rows, self._loss).mean(), values[: roles.count("trained")]
         falls = [old - new for old, new in zip(values[len(trained) :], statistics, strict=False)]

@@ -21,6 +21,11 @@ def _threshold_backward(grad: Tensor, result: Tensor, threshold: float) -> Tenso
     return grad * (result > threshold).to(grad.dtype)
 
 
+def _select_backward(grad: Tensor, sizes: list[int], dim: int, index: int) -> Tensor:
+    dim, index = dim % len(sizes), index % sizes[dim]
+    return aten.constant_pad_nd(grad.unsqueeze(dim), [0, 0] * (len(sizes) - 1 - dim) + [index, sizes[dim] - index - 1])
+
+
 def _safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """A row that is masked whole gives zeros."""
     return x.clamp(min=-1e30).softmax(dim) * (x.amax(dim, keepdim=True) > -1e30).to(x.dtype)
@@ -32,5 +37,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **core_aten_decompositions(),
         **get_decompositions(_ALSO),
         aten.threshold_backward.default: _threshold_backward,
+        aten.select_backward.default: _select_backward,
         aten._safe_softmax.default: _safe_softmax,
     }

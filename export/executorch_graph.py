@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..edge_client.executorch_engine import runtime
 from . import executorch_values as v
-from .executorch_operators import MIXED, OPERATORS
+from .executorch_operators import MIXED, OPERATORS, expand
 from .executorch_program import write_program
 from .executorch_values import Value
 from .onnx_graph import UnknownOperatorError
@@ -23,7 +23,7 @@ from .splicing import inputs_of, operator_name
 aten: Any = torch.ops.aten
 _RESHAPES = ("alias", "clone", "detach", "lift_fresh_copy", "squeeze", "unsqueeze", "view", "_unsafe_view")
 _IMPLIED = ("dtype", "layout", "device", "pin_memory")  # by the tensor that a kernel writes to
-_STORED_NUMBERS = 4096  # a larger constant of one value is filled in when it is needed
+_STORED_NUMBERS = 4096
 
 
 def to_executorch(traced: fx.GraphModule) -> bytes:
@@ -74,9 +74,16 @@ def _values_in(arguments: Any) -> list[Value]:
 
 
 def _stored(data: torch.Tensor) -> Value:
-    if data.numel() > _STORED_NUMBERS and (data == (number := data.flatten()[0].item())).all():
-        return (_kernel(aten.full.default, (list(data.shape), number), {}, [data]) or [])[0]
-    return v.constant(data)
+    """Of a large constant that repeats along some axes, such as a mask, one repeat is stored."""
+    once = data
+    for axis in range(data.dim() if data.numel() > _STORED_NUMBERS else 0):
+        if (once == (first := once.narrow(axis, 0, 1))).all():
+            once = first
+    if once.shape == data.shape:
+        return v.constant(data)
+    if data.dtype == torch.float32:
+        return expand(tuple(data.shape), v.constant(once))
+    return (_kernel(aten.expand.default, (v.constant(once), list(data.shape)), {}, [data]) or [])[0]
 
 
 def _owned(result: Value | torch.Tensor) -> Value:
@@ -111,7 +118,7 @@ def _kernel(target: Any, args: Any, kwargs: Any, examples: list[Any]) -> list[Va
             argument = given.get(each.name, each.default_value)
             if isinstance(each.type, torch.TensorType) and not isinstance(argument, Value):
                 argument = v.constant(torch.tensor(argument))
-            elif argument is not None and str(each.type) in ("float", "Optional[float]"):
+            elif isinstance(argument, int) and str(each.type) in ("float", "Optional[float]"):
                 argument = float(argument)
             arguments.append(None if isinstance(argument, torch.memory_format) else argument)
     settings = {"name": f"{schema.name}.{schema.overload_name}", "schema": schema, "arguments": arguments}

@@ -27,7 +27,7 @@ def _addmm(_: Shape, bias: Value, a: Value, b: Value, beta: float = 1, alpha: fl
     return v.pointwise("XNNAdd", _scaled(v.matmul(a, b), alpha), _scaled(bias, beta))
 
 
-def _expand(shape: Shape, x: Value, *_: Any, **__: Any) -> Value:
+def expand(shape: Shape, x: Value, *_: Any, **__: Any) -> Value:
     x = v.view(x, *[1] * (len(shape) - len(x.shape)), *x.shape)
     for axis, length in enumerate(shape):
         if x.shape[axis] != length:
@@ -142,7 +142,7 @@ OPERATORS: dict[str, Callable[..., Value | list[Value] | None]] = {
     "bmm": lambda _, a, b: v.matmul(a, b),
     "addmm": _addmm,
     "permute": lambda _, x, order: v.permute(x, order),
-    "expand": _expand,
+    "expand": expand,
     "sum": _sum,
     "mean": _mean,
     "slice": _slice,

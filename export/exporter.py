@@ -60,14 +60,19 @@ def export(
         x, y = example_batch(rows, batch_rows, sample)
         try:
             subject = Subject(module, x)
+            if (slices := 1 if own_loss else subject.slices()) > 1:
+                subject, y = Subject(module, x[: len(x) // slices]), y[: len(x) // slices]
             offered = layouts.offered(subject.tensors, k, sweep)
             graphs = make_graphs(subject, y, rows, own_loss, offered, engines)
         except UserError:
             raise
         except Exception as error:
             raise refusal(module, x, error, engines, bool(own_loss)) from error
-    rates = {key: _RATE / (each.blocks[0].s ** 0.5 if kind_of(key) == "paper" else 1) for key, each in offered.items()}
-    manifest = Manifest(name, rows, batch_rows, subject.tensors, offered, rates, subject.noise_size)
+    rates = {
+        key: (_RATE if rows.classes else _RATE / 5) / (each.blocks[0].s ** 0.5 if kind_of(key) == "paper" else 1)
+        for key, each in offered.items()
+    }
+    manifest = Manifest(name, rows, batch_rows, subject.tensors, offered, rates, subject.noise_size, slices)
     scratch = {key.partition("/")[2]: scratch_bytes(graph) for key, graph in graphs.items() if key.startswith("onnx/")}
     manifest = replace(manifest, aliases=subject.aliases, counters=subject.counters, scratch_bytes=scratch)
     Path(out).parent.mkdir(parents=True, exist_ok=True)

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .recording import EagerMode
 
 aten: Any = torch.ops.aten
 
 
-class Noise(TorchDispatchMode):
+class Noise(EagerMode):
     """Dropout draws from `values`, uniform in [0, 1), which makes randomness an input. With None it only counts."""
 
     def __init__(self, values: Tensor | None) -> None:
@@ -118,9 +120,8 @@ def _max_pool_1d(
 ) -> Any:
     """PyTorch has a kernel of its own for this when no gradient is wanted."""
     settings = (kernel_size, 1), (stride or kernel_size, 1), (padding, 0), (dilation, 1)
-    return functional.max_pool2d(
-        x.unsqueeze(-2), *((flat, _axis(each, 0)) for each, flat in settings), **named
-    ).squeeze(-2)
+    pairs: Any = [(flat, _axis(each, 0)) for each, flat in settings]
+    return functional.max_pool2d(x.unsqueeze(-2), *pairs, **named).squeeze(-2)
 
 
 class StandIns(TorchFunctionMode):
@@ -139,4 +140,4 @@ class StandIns(TorchFunctionMode):
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._instead.get(func, func)(*args, **(kwargs or {}))
+        return (self._instead.get(func) or func)(*args, **(kwargs or {}))

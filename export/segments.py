@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-_PIECE = 1 << 17  # weights of a large matrix that are moved at a time
+_PIECE = 1 << 18  # weights of a large matrix that are moved at a time
 
 
 def _stretches(skip: int, size: int, s: int) -> Iterator[tuple[slice, slice, slice]]:

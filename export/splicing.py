@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
-from .decompositions import decompositions
+from .recording import trace
 
 _VIEWS = ("alias", "detach", "permute", "view", "_unsafe_view", "squeeze", "unsqueeze", "expand")
 
@@ -33,15 +33,6 @@ def inputs_of(traced: fx.GraphModule) -> list[fx.Node]:
 
 def outputs_of(traced: fx.GraphModule) -> list[fx.Node]:
     return list(traced.graph.output_node().args[0])  # pyright: ignore[reportArgumentType, reportReturnType]
-
-
-def trace(function: Callable[..., Sequence[Any]], *inputs: torch.Tensor, decompose: bool = True) -> fx.GraphModule:
-    """`function` of tensors, returning a list of them, as a graph of operators."""
-    table = decompositions() if decompose else None
-    traced = make_fx(lambda values: list(function(*values)), table, _error_on_data_dependent_ops=False)(list(inputs))
-    traced.graph._codegen = fx.graph.CodeGen()  # so that it takes the inputs one by one
-    traced.recompile()
-    return traced
 
 
 @lru_cache(maxsize=4096)
@@ -91,4 +82,4 @@ class Splicer:
     def finish(self, *outputs: fx.Node) -> fx.GraphModule:
         self._graph.output(list(outputs))
         self._graph.eliminate_dead_code()
-        return fx.GraphModule(self._constants, self._graph)
+        return _LazyGraphModule(self._constants, self._graph)

@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -13,6 +14,7 @@ from ..core.errors import UserError
 from .layers import Noise, StandIns
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+_ACTIVATION_BYTES = 16 << 20
 _ROLES = ("trained", "statistics", "frozen")
 
 
@@ -68,6 +70,28 @@ class Subject:
         if not self.tensors or self.tensors[0].role != "trained":
             raise UserError("The model has nothing to train. Leave requires_grad on for some parameters.")
 
+    def as_when_trained(self, values: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(self.tensors, values, strict=True)
+        return [value.detach().requires_grad_(tensor.role == "trained") for tensor, value in pairs]
+
+    def slices(self) -> int:
+        """Into how many equal parts to cut a batch, so that its activations stay small.
+
+        BatchNorm needs the whole batch, and a recurrent layer would spend its time reading the weights again.
+        """
+        whole = (nn.RNNBase, nn.modules.batchnorm._BatchNorm)
+        if any(isinstance(layer, whole) for layer in self.module.modules()) or any(
+            t.role == "statistics" for t in self.tensors
+        ):
+            return 1
+        saved: dict[int, Tensor] = {}
+        with saved_tensors_hooks(lambda kept: saved.setdefault(kept.data_ptr(), kept.detach()), lambda kept: kept):
+            self.forward(self.as_when_trained(self.values), self.x, torch.rand(self.noise_size))
+        weights = {value.data_ptr() for value in self.values}
+        size, rows = sum(kept.nbytes for at, kept in saved.items() if at not in weights), len(self.x)
+        counts = [count for count in range(1, max(1, rows // 4) + 1) if rows % count == 0]
+        return next((count for count in counts if size <= count * _ACTIVATION_BYTES), counts[-1])
+
     def forward(
         self, values: Sequence[Tensor], x: Tensor, noise: Tensor | None = None, *, mask: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
@@ -76,6 +100,7 @@ class Subject:
         for tensor, value in zip(self.tensors, values, strict=True):
             if tensor.name in self._floating:
                 named[tensor.name] = value.clone() if tensor.role == "statistics" else value
-        with _plainly(self.module, noise is not None), Noise(noise), nullcontext() if mask is None else StandIns(mask):
+        randomness = Noise(noise) if self.noise_size else nullcontext()
+        with _plainly(self.module, noise is not None), randomness, nullcontext() if mask is None else StandIns(mask):
             output = functional_call(self.module, named, (x,))
         return output, [named[tensor.name] for tensor in self.tensors if tensor.role == "statistics"]

@@ -9,7 +9,8 @@ from torch.func import functionalize
 
 from ..core.rows import Rows
 from .losses import classes_last, row_losses
-from .splicing import inputs_of, operator_name, outputs_of, readers, trace
+from .recording import trace
+from .splicing import inputs_of, operator_name, outputs_of, readers
 from .subject import Loss, Subject
 
 aten: Any = torch.ops.aten
@@ -24,7 +25,8 @@ def _forward(subject: Subject, x: Tensor, training: bool) -> fx.GraphModule:
         return output, *statistics
 
     inputs = *subject.values, x, torch.ones(len(x)), torch.rand(max(1, subject.noise_size))
-    traced = trace(forward, *inputs, decompose=False)
+    # PyTorch chooses between one product and many by whether the weights want a gradient.
+    traced = trace(forward, *subject.as_when_trained(subject.values), *inputs[-3:], decompose=False)
     _refuse_branches(traced, subject)
     if any(node.target._schema.is_mutable for node in traced.graph.nodes if hasattr(node.target, "_schema")):
         traced = trace(functionalize(traced), *inputs, decompose=False)
@@ -73,7 +75,6 @@ def joint_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> f
 
     def step(*inputs: Tensor) -> Sequence[Tensor]:
         *values, x, y, mask, noise, factor = inputs
-        values = [value.detach().requires_grad_(role == "trained") for value, role in zip(values, roles, strict=True)]
         output, *statistics = forward(*values, x, mask, noise)
         losses = row_losses(output, y, rows, loss)
         mean = (losses * mask).sum() / mask.sum() if losses.dim() else losses
@@ -82,7 +83,7 @@ def joint_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> f
         return mean, *torch.autograd.grad(mean, trained, factor, materialize_grads=True), *falls
 
     rest = torch.ones(len(y)), torch.rand(max(1, subject.noise_size)), torch.ones(())
-    return _pruned(trace(step, *subject.values, subject.x, y, *rest))
+    return _pruned(trace(step, *subject.as_when_trained(subject.values), subject.x, y, *rest))
 
 
 def _evaluating(subject: Subject, x: Tensor) -> Any:

@@ -81,6 +81,15 @@ def test_outputs_may_be_inputs_constants_or_repeats():
     assert_alike(step, torch.randn(5, 4, 3), torch.tensor([4, 0, 2]))
 
 
+def test_a_repeating_constant_is_stored_once():
+    def step(inputs):
+        mask = torch.ones(40, 40).tril().repeat(50, 1, 1)
+        return inputs[0] * mask, torch.where(mask > 0, inputs[0], 2)
+
+    assert_alike(step, x := torch.randn(50, 40, 40))
+    assert len(to_executorch(make_fx(step)([x]))) < x.numel()
+
+
 def test_an_operator_without_a_kernel_is_named():
     with pytest.raises(UnknownOperatorError, match="lgamma"):
         to_executorch(make_fx(lambda x: [x.lgamma()])(torch.ones(3)))
