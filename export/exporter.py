@@ -1,6 +1,7 @@
 """From a model to a bundle."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,19 @@ from .subject import Loss, Subject
 from .user_model import build, find_function
 
 _RATE = 0.1
+
+
+@contextmanager
+def _seeded_on_one_thread(seed: int) -> Iterator[None]:
+    """Export runs many small operators. On a busy machine, threads that wait for each other slow them tenfold."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def export(
@@ -53,8 +67,7 @@ def export(
     for engine in (engines := engines or ["onnx"]):
         check_known(engine, ENGINES, "an engine")
     own_loss = find_function(loss, "loss") if isinstance(loss, str) else loss
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with _seeded_on_one_thread(seed):
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)
         rows, sample = describe(module, data, task and task.rows, own_loss=bool(own_loss), **reading)
         x, y = example_batch(rows, batch_rows, sample)
