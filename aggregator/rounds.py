@@ -7,8 +7,10 @@ import time
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
+import numpy as np
+
 from ..core import codec
-from ..core.errors import DivergedError, PeerError
+from ..core.errors import DivergedError
 from ..core.messages import EVALUATE, FINISH, PROFILE, TRAIN, Profile, Score, Stamp, Training
 from ..core.replay import Entry
 from ..core.schema import field_values
@@ -28,6 +30,7 @@ T = TypeVar("T")
 Waiting = Generator[None, None, T]
 _GATHER_S = 2.0
 _DIVERGED_ATTEMPTS = 3
+_LARGEST = 1e30  # a B below this stays finite when coded
 _PROFILE_PATIENCE = 30  # deadlines
 
 
@@ -154,11 +157,9 @@ class Aggregator:
         assert training
         updates = {name: each for name, each in exchange.answers.items() if isinstance(each, Contribution)}
         b, weights = mix(updates, history.layout, settings)
-        coded = codec.encode(b, history.layout, settings.bits_down, settings.seed, history.round)
-        try:
-            codec.decode(coded, history.layout)
-        except PeerError:
+        if not np.abs(b).max() < _LARGEST:
             return False
+        coded = codec.encode(b, history.layout, settings.bits_down, settings.seed, history.round)
         self._record(exchange, weights)
         loss = sum(updates[name].loss for name in weights) / len(updates)
         facts = {"time": time.time(), "invited": len(exchange.invited), "rate": training.rate, "loss": loss}

@@ -1,5 +1,6 @@
 """B on the wire: float32, or a few bits a number with stochastic rounding and a step size per block."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ class _Plan(NamedTuple):
 
     counts: NDArray[np.int64]
     grids: NDArray[np.float64]
-    coded: NDArray[np.bool_]
+    starts: NDArray[np.int64]
     coded_count: int
 
 
@@ -28,7 +29,7 @@ def _plan(layout: Layout) -> _Plan:
     trained = [part.block for part in layout.parts if part.block.role == "trained"]
     counts = np.array([block.k for block in trained])
     grids = np.array([block.grid for block in trained])
-    return _Plan(counts, grids, layout.per_segment(1, 0) > 0, int(counts.sum()))
+    return _Plan(counts, grids, np.cumsum(counts) - counts, int(counts.sum()))
 
 
 def encoded_bytes(layout: Layout, bits: int) -> int:
@@ -43,17 +44,18 @@ def encode(b: Floats, layout: Layout, bits: int, *key: object) -> bytes:
     if bits == 32:
         return b"".join([bytes([bits]), b.astype("<f4", copy=False).data])
     plan, top = _plan(layout), 2 ** (bits - 1) - 1
-    values = b[plan.coded]
+    values = b[: plan.coded_count]
     with np.errstate(all="ignore"):
-        steps = np.maximum.reduceat(np.abs(values), np.cumsum(plan.counts) - plan.counts) / top
+        steps = np.maximum.reduceat(np.abs(values), plan.starts) / top
         steps = np.where(plan.grids > 0, np.ceil(steps / plan.grids) * plan.grids, steps).astype(np.float32)
         # Rounding up to bfloat16 keeps a multiple of the grid, and keeps every value in range.
         halves = np.where(np.isfinite(steps), (steps.view(np.uint32) + 0xFFFF) >> 16, 0x7FC0).astype("<u2")
-        levels = np.nan_to_num(values / np.repeat(_widen(halves), plan.counts))
-        levels = np.floor(levels + seeds.uniform(len(levels), "rounding", *key))
-    codes = (np.clip(levels, -top, top) + top).astype(np.uint8)
+        levels = values / _widen(halves).repeat(plan.counts)
+        levels += seeds.uniform(len(levels), "rounding", *key)
+        levels += top
+    codes = np.fmin(np.fmax(levels, 0, out=levels), 2 * top, out=levels).astype(np.uint8)  # NaN, from 0 / 0, gives 0
     packed = np.packbits(np.unpackbits(codes).reshape(-1, 8)[:, 8 - bits :])
-    return b"".join([bytes([bits]), halves.data, packed.data, b[~plan.coded].astype("<f4").data])
+    return b"".join([bytes([bits]), halves.data, packed.data, b[plan.coded_count :].astype("<f4").data])
 
 
 def decode(data: bytes, layout: Layout) -> Floats:
@@ -68,11 +70,12 @@ def decode(data: bytes, layout: Layout) -> Floats:
     else:
         plan = _plan(layout)
         start, stop = 1 + 2 * len(plan.counts), expected - 4 * (layout.k - plan.coded_count)
-        levels = _unpack(data[start:stop], bits)[: plan.coded_count].astype(np.float32) - (2 ** (bits - 1) - 1)
         b = np.empty(layout.k, np.float32)
+        coded = b[: plan.coded_count]
+        np.subtract(_unpack(data[start:stop], bits)[: len(coded)], np.float32(2 ** (bits - 1) - 1), out=coded)
         with np.errstate(all="ignore"):
-            b[plan.coded] = levels * np.repeat(_widen(np.frombuffer(data[1:start], "<u2")), plan.counts)
-        b[~plan.coded] = np.frombuffer(data[stop:], "<f4")
+            coded *= _widen(np.frombuffer(data[1:start], "<u2")).repeat(plan.counts)
+        b[plan.coded_count :] = np.frombuffer(data[stop:], "<f4")
     if not np.isfinite(b).all():
         raise PeerError("non-finite", "the vector holds NaN or infinity")
     return b
@@ -83,10 +86,11 @@ def _widen(halves: NDArray[np.uint16]) -> Floats:
 
 
 def _unpack(packed: bytes, bits: int) -> NDArray[np.uint8]:
-    """Codes of `bits` bits, most significant first. Every `bits` bytes hold eight of them."""
-    groups = np.frombuffer(packed + bytes(-len(packed) % bits), np.uint8).reshape(-1, bits)
-    codes = np.empty((len(groups), 8), np.uint8)
-    for index in range(8):
+    """Codes of `bits` bits, most significant first, taken a group of whole bytes at a time."""
+    count, width = 8 // math.gcd(bits, 8), bits // math.gcd(bits, 8)
+    groups = np.frombuffer(packed + bytes(-len(packed) % width), np.uint8).reshape(-1, width)
+    codes = np.empty((len(groups), count), np.uint8)
+    for index in range(count):
         byte, used = divmod(index * bits, 8)
         code = groups[:, byte] << used
         if used + bits > 8:

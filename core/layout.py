@@ -9,6 +9,8 @@ import numpy as np
 from . import seeds
 from .seeds import Floats
 
+ROLES = ("trained", "statistics", "frozen")
+
 
 @dataclass(frozen=True)
 class Block:
@@ -48,8 +50,12 @@ class Layout:
     blocks: tuple[Block, ...]
 
     def __post_init__(self) -> None:
-        if not any(block.role == "trained" for block in self.blocks):
-            raise ValueError("a layout needs a block to train")
+        roles = [ROLES.index(block.role) for block in self.blocks]
+        if roles[:1] != [0] or roles != sorted(roles):
+            raise ValueError("a layout needs trained blocks, then any of statistics, then any frozen")
+
+    def __hash__(self) -> int:
+        return hash((len(self.blocks), self.k))
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:

@@ -3,13 +3,13 @@
 The rule: for each entry in turn, w[j*s + i] = float32(w[j*s + i] + float32(B[j] * A[i])).
 """
 
-import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, cast
 
 import numpy as np
+import xxhash
 
 from . import codec
 from .layout import Block, Layout
@@ -28,8 +28,8 @@ class Entry:
 
 
 def digest(weights: Floats) -> bytes:
-    """Eight bytes of the SHA-256 of the weights as little-endian float32."""
-    return hashlib.sha256(weights.data).digest()[:8]
+    """XXH3-64 of the weights as little-endian float32. It is taken every round, and only has to catch accidents."""
+    return xxhash.xxh3_64_digest(weights.data)
 
 
 def read_weights(file: IO[bytes], weights: Floats) -> None:
@@ -45,8 +45,8 @@ def replay(weights: Floats, layout: Layout, seed: int, entries: Sequence[Entry])
     at_once = max(1, _BATCH // (layout.k + layout.a_size))
     for first in range(0, len(entries), at_once):
         batch = entries[first : first + at_once]
-        b = np.stack([codec.decode(entry.b, layout) for entry in batch])
-        a = np.stack([layout.expand(seed, entry.draw) for entry in batch])
+        b = np.array([codec.decode(entry.b, layout) for entry in batch])
+        a = np.array([layout.expand(seed, entry.draw) for entry in batch])
         for part in layout.parts:
             _add_products(weights[part.weights], part.block, b[:, part.b], a[:, part.a])
 
@@ -62,7 +62,7 @@ def _add_products(weights: Floats, block: Block, b: Floats, a: Floats) -> None:
             piece += (rows.T @ a).ravel()[: len(piece)]
         else:
             for row, vector in zip(rows, a, strict=True):
-                piece += np.einsum("i,j", row, vector).ravel()[: len(piece)]
+                piece += np.dot(row[:, None], vector[None]).ravel()[: len(piece)]
 
 
 def _headroom(block: Block, b: Floats) -> float:

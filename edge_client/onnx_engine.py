@@ -17,7 +17,8 @@ class OnnxGraph:
         # Export has ordered the nodes so that each gradient is projected, and freed, as it appears.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_mem_pattern = False
+        # Both of these hold buffers for later nodes: ResNet-18 took 80 to 190 MiB more with them.
+        options.enable_mem_pattern = options.enable_mem_reuse = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._inputs = [value.name for value in self._session.get_inputs()]

@@ -1,6 +1,5 @@
 """Local training and scoring. Only B changes: the graph adds B x A on the fly, so the weights are only read."""
 
-import random
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -25,16 +24,23 @@ class Scored(NamedTuple):
     tallies: tuple[Tally, ...]
 
 
+def _drawn(count: int, wanted: int, *key: object) -> Array:
+    """Up to `wanted` different numbers below `count`, in random order, at a cost that does not grow with `count`."""
+    if count <= 16 * wanted:
+        return np.frombuffer(seeds.stream(4 * count, "rows", *key), "<u4").argsort()[:wanted]
+    picks = np.frombuffer(seeds.stream(8 * (2 * wanted + 8), "rows", *key), "<u8") % count
+    return picks[np.sort(np.unique(picks, return_index=True)[1])[:wanted]].astype(np.int64)
+
+
 def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[Array]:
     """The row numbers for each step, in shuffled passes. With fewer rows than a batch, each step has them all."""
-    shuffler = random.Random("/".join(map(str, key)))
     size = min(batch_rows, len(rows))
-    order: list[int] = []
+    order = rows[:0]
     for step in range(steps):
         if len(order) < size:
-            order += shuffler.sample(range(len(rows)), min(len(rows), size * (steps - step)))
-        yield rows[order[:size]]
-        del order[:size]
+            order = np.concatenate([order, rows[_drawn(len(rows), size * (steps - step), *key, step)]])
+        yield order[:size]
+        order = order[size:]
 
 
 class Trainer:

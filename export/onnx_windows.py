@@ -90,8 +90,10 @@ def _batch_first(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _forward(x: Tensor, weight: Tensor, *bias: Tensor, windows: Windows) -> Tensor:
-    columns = _take(_padded(_batch_last(x), _reads(windows)), _reads(windows))
-    result = weight.flatten(1) @ columns.reshape(weight[0].numel(), -1)
+    reads, depth = _reads(windows), weight[0].numel()
+    image, step = _padded(_batch_last(x), reads), max(_GATHERED // (depth * len(x)), -(-len(weight) * 2 // len(x)))
+    columns = (_take(image, reads[:, at : at + step]).reshape(depth, -1) for at in range(0, reads.shape[1], step))
+    result = torch.cat([weight.flatten(1) @ each for each in columns], 1)
     return _batch_first(result + bias[0][:, None] if bias else result, (len(x), len(weight), *windows.result))
 
 
@@ -133,7 +135,7 @@ def _bias_gradient(grad: Tensor) -> Tensor:
 def _pool_gradient(grad: Tensor, x: Tensor, *, windows: Windows) -> Tensor:
     """The first of a window's largest values takes its gradient."""
     reads, planes = _reads(windows), x.shape[0] * x.shape[1]
-    step, results = max(16, _GATHERED // math.prod(windows.size)), []
+    step, results = max(1, _GATHERED // 16 // math.prod(windows.size)) * 16, []
     for at in range(0, planes, step):
         image = _padded(x.reshape(planes, -1)[at : at + step].T, reads, -math.inf)
         left, values = grad.reshape(planes, -1)[at : at + step].T, [_take(image, each) for each in reads]
@@ -166,6 +168,12 @@ def _convolution_backward(out: Splicer, grad: fx.Node, x: fx.Node, weight: fx.No
     return [by_x, by_weight, wanted[2] and out.call(_bias_gradient, grad)]
 
 
+def _gathers(convolution: Any) -> bool:
+    """With few channels in, the runtime's own convolution is the quicker."""
+    places, channels = math.prod(convolution.meta["val"].shape[2:]), convolution.args[0].meta["val"].shape[1]
+    return places <= _FEW_PLACES or channels >= 8
+
+
 def rewritten(traced: fx.GraphModule) -> fx.GraphModule:
     out = Splicer()
     copies: dict[fx.Node, Any] = {node: out.input(node.meta["val"]) for node in inputs_of(traced)}
@@ -178,12 +186,7 @@ def rewritten(traced: fx.GraphModule) -> fx.GraphModule:
             copies[node] = _convolution_backward(out, *args)
         elif node.target is operator.getitem and isinstance(args[0], list):
             copies[node] = args[0][args[1]]
-        elif (
-            name == "convolution"
-            and not args[6]
-            and args[8] == 1
-            and math.prod(node.meta["val"].shape[2:]) <= _FEW_PLACES
-        ):
+        elif name == "convolution" and not args[6] and args[8] == 1 and _gathers(node):
             windows = _windows(args[0], node, args[1].meta["val"].shape[2:], *args[3:6])
             copies[node] = out.call(_forward, *filter(None, args[:3]), windows=windows)
         elif name == "max_pool2d_with_indices_backward":

@@ -5,7 +5,7 @@ weights are only read, and neither a second copy of them nor the whole gradient 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -73,15 +73,16 @@ class _Moved:
     def projected(self, gradient: fx.Node) -> fx.Node:
         return self._out.call(segments.projected, gradient, self.a, skip=self.skip, ones=self.ones)
 
-    def product(self, left: fx.Node, forward: bool, unmoved: Callable[[], fx.Node]) -> fx.Node:
+    def product(self, left: fx.Node, forward: bool) -> fx.Node:
         """`left` times the moved matrix, which is transposed if `forward`."""
         out = self._out
         if not self.by_phase:
             arguments = left, self.weights, self.a, self.b()
             return out.call(segments.product_in_pieces, *arguments, skip=self.skip, forward=forward)
+        unmoved = out.call(segments.unmoved_product, left, self.weights, forward=forward)
         if forward:
-            return out.call(segments.corrected_forward, unmoved(), *self._dots(left), *self._phased_b)
-        return out.call(segments.corrected_backward, unmoved(), self.a, *self._deltas(left), *self._phased_b)
+            return out.call(segments.corrected_forward, unmoved, *self._dots(left), *self._phased_b)
+        return out.call(segments.corrected_backward, unmoved, self.a, *self._deltas(left), *self._phased_b)
 
     def projected_product(self, delta: fx.Node, x: fx.Node) -> fx.Node:
         """The projection of delta^T x."""
@@ -149,7 +150,7 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
             afresh.add(node)
         elif right in matrices:
             left = plain(node.args[-2], False)
-            product = moved[right].product(left, forward, lambda: out.call(torch.mm, left, plain(node.args[-1], False)))  # noqa: B023
+            product = moved[right].product(left, forward)
             copies[node] = out.call(torch.add, product, value(node.args[0])) if len(node.args) == 3 else product
         else:
             copies[node] = out.copy(node, value)

@@ -122,6 +122,11 @@ def delta_by_phase(delta: Tensor, *, phases: int) -> list[Tensor]:
     return list(pad(delta, (0, -delta.shape[1] % phases)).reshape(-1, phases).T.reshape(phases, len(delta), -1))
 
 
+def unmoved_product(left: Tensor, weights: Tensor, *, forward: bool) -> Tensor:
+    """x W^T, or delta W. Engines repack a product's right side, so W goes on the left where that reads it in order."""
+    return (weights @ left.T).T if forward and len(left) < len(weights) else left @ (weights.T if forward else weights)
+
+
 def corrected_forward(product: Tensor, *dots_then_b: Tensor) -> Tensor:
     """x W^T (n, O) + x (B x A)^T."""
     half = len(dots_then_b) // 2

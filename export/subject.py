@@ -11,11 +11,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..core import bundle
 from ..core.errors import UserError
+from ..core.layout import ROLES
 from .layers import Noise, StandIns
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 _ACTIVATION_BYTES = 16 << 20
-_ROLES = ("trained", "statistics", "frozen")
 
 
 @contextmanager
@@ -63,7 +63,7 @@ class Subject:
                 moves = name in changed and value.is_floating_point()
                 role = "trained" if value.requires_grad else "statistics" if moves else "frozen"
                 found[id(value)] = bundle.Tensor(name, tuple(value.shape), role), value
-        ordered = sorted(found.values(), key=lambda pair: _ROLES.index(pair[0].role))
+        ordered = sorted(found.values(), key=lambda pair: ROLES.index(pair[0].role))
         self.tensors = tuple(tensor for tensor, _ in ordered)
         self.values = [value.detach().float().contiguous() for _, value in ordered]
         self._floating = {tensor.name for tensor, value in ordered if value.is_floating_point()}

@@ -14,7 +14,7 @@ from pathlib import Path
 from ...core.errors import UserError
 
 # Without their dependencies: onnxruntime declares several that only its offline tools import.
-LIBRARIES = ("msgpack", "numpy", "onnxruntime", "paho-mqtt", "pillow")
+LIBRARIES = ("msgpack", "numpy", "onnxruntime", "paho-mqtt", "xxhash", "pillow")
 # The runtime links to its CUDA backend, so it needs these files to load even on a Pi. The rest is for export.
 _EXECUTORCH = ["executorch==1.6.*", "nvidia-cuda-runtime==13.*"]
 _EXECUTORCH_FILES = (

@@ -14,8 +14,8 @@ LAYOUT = Layout(
     (
         Block(70_001, 13, "sign", grid=GRID),
         Block(50, 8, "gaussian"),
-        Block(5, role="frozen"),
         Block(6, grid=GRID),
+        Block(5, role="frozen"),
     )
 )
 
