@@ -42,7 +42,7 @@ class _SimulatedDevice:
         self.round = round
         self._bytes_up = self._bytes_down = self._catch_up_bytes = 0
         self._sent: list[bytes] = []
-        self._device = Device(name, boot, self, self._sent.append)
+        self._device = Device(name, boot, self, self._sent.append, say=lambda _: None)
         self._device.connected(0)
 
     def deliver(self, payloads: Sequence[bytes]) -> list[bytes]:

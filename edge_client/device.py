@@ -83,8 +83,16 @@ class Workspace(Protocol):
 
 
 class Device:
-    def __init__(self, name: str, boot: int, workspace: Workspace, publish: Callable[[bytes], None]) -> None:
-        """`boot` tells this process from others of the same name, before and after."""
+    def __init__(
+        self,
+        name: str,
+        boot: int,
+        workspace: Workspace,
+        publish: Callable[[bytes], None],
+        say: Callable[[str], None] = log.info,
+    ) -> None:
+        """`boot` tells this process from others of the same name, before and after. `say` hears of progress."""
+        self._say = say
         self.name, self._boot, self._workspace = name, boot, workspace
         self._channel = Channel(publish)
         self._run: Announcement | None = None
@@ -197,7 +205,7 @@ class Device:
         if self._joined:
             self._channel.largest_bytes = 4 * self._joined[1].layout.k + 4 * MAX_PAYLOAD_BYTES
             self._workspace.dataset(self._joined[1].bundle.manifest.rows)
-            log.info("Joined the run of %s.", self._joined[1].bundle.manifest.name)
+            self._say(f"Joined the run of {self._joined[1].bundle.manifest.name!r}.")
         else:
             self._fetch(bundle_name(run.bundle_sha256), run.bundle_bytes, now)
 
@@ -276,7 +284,7 @@ class Device:
         assert self._joined and self._run
         (model, trainer), stamp, training = self._joined, invitation.stamp, invitation.training
         if stamp.phase == FINISH:
-            log.info("The run ended at round %d with digest %s.", stamp.round, model.digest().hex())
+            self._say(f"The run ended at round {stamp.round} with digest {model.digest().hex()}.")
             return Proof(stamp, self._workspace.usage(), model.digest())
         self._workspace.switch("work")
         if stamp.phase == PROFILE:

@@ -1,10 +1,18 @@
 """Running a graph on ONNX Runtime."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import onnxruntime
 
 from .data import Array
+
+
+@cache
+def _share_one_arena() -> None:
+    """Training and evaluating never overlap, so their graphs can use the same memory."""
+    kinds = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", *kinds), onnxruntime.OrtArenaCfg({}))
 
 
 class OnnxGraph:
@@ -20,6 +28,8 @@ class OnnxGraph:
         # Both of these hold buffers for later nodes: ResNet-18 took 80 to 190 MiB more with them.
         options.enable_mem_pattern = options.enable_mem_reuse = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        _share_one_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._inputs = [value.name for value in self._session.get_inputs()]
 

@@ -40,4 +40,4 @@ def build(model: str) -> tuple[str, nn.Module]:
         raise UserError(f"Calling {model} failed with {error!r}. It must need no arguments.") from None
     if not isinstance(module, nn.Module):
         raise UserError(f"{model} returned {type(module).__name__}. It must return an nn.Module.")
-    return model.rpartition(":")[2], module
+    return Path(model).name.replace(".py:", "."), module

@@ -34,14 +34,14 @@ def test_the_demo_learns_on_few_bytes_and_little_memory(tmp_path):
 @pytest.mark.parametrize(
     ("modules", "banned"),
     [
-        ("cli.main edge_client.client", "torch typer rich pydantic sqlite3 amqtt cryptography"),
+        ("cli.main edge_client.client edge_client.onnx_engine", "torch typer rich pydantic sqlite3 amqtt cryptography"),
         ("cli.commands cli.demo cli.simulate aggregator.serve", "torch onnx"),
     ],
 )
 def test_what_each_side_never_imports(modules, banned):
     code = "".join(f"import edgemapo.{name};" for name in modules.split()) + "import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
-    assert "onnxruntime" in loaded and not set(banned.split()) & set(loaded)
+    assert "numpy" in loaded and not set(banned.split()) & set(loaded)
 
 
 @pytest.mark.slow
