@@ -8,6 +8,7 @@ from ..core.layout import Layout
 from ..core.messages import (
     EVALUATE,
     FINISH,
+    PROBE,
     PROFILE,
     TRAIN,
     Answer,
@@ -21,7 +22,7 @@ from ..core.messages import (
 from .mixing import Contribution
 
 Accepted = Contribution | Score | Proof | Profile
-_EXPECTED = {PROFILE: Profile, EVALUATE: Score, TRAIN: Update, FINISH: Proof}
+_EXPECTED = {PROFILE: Profile, EVALUATE: Score, PROBE: Update, TRAIN: Update, FINISH: Proof}
 
 
 def accept(answer: Answer, layout: Layout) -> Accepted:
@@ -40,9 +41,13 @@ def accept(answer: Answer, layout: Layout) -> Accepted:
         if answer.rows < 0 or not all(0 <= t.correct <= min(t.actual, t.predicted) for t in answer.tallies):
             raise PeerError("malformed", "its counts contradict each other")
         return answer
-    if answer.rows < 1 or answer.vectors.keys() != {"b"}:
-        raise PeerError("malformed", "an update needs rows and the vector b")
-    return Contribution(answer.rows, answer.loss, codec.decode(answer.vectors["b"], layout))
+    if min(answer.rows, answer.steps) < 1 or answer.vectors.keys() != {"b"}:
+        raise PeerError("malformed", "an update needs rows, steps and the vector b")
+    if not math.isfinite(answer.loss_before):
+        raise PeerError("non-finite", f"the loss before training is {answer.loss_before}")
+    return Contribution(
+        answer.rows, answer.loss, answer.loss_before, answer.steps, codec.decode(answer.vectors["b"], layout)
+    )
 
 
 def trimmed(health: Health) -> Health:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import replay
-from ..core.errors import UserError
+from ..core.errors import PeerError, UserError
 from ..core.files import write_file
 from ..core.messages import MAX_PAYLOAD_BYTES
 from ..core.replay import Entry
@@ -36,28 +36,40 @@ class History:
         self._floor: int = store.fact("floor", 0)  # the log holds the entries after this round
         self._floor_bytes: int = store.fact("floor_bytes", 0)
         self.weights = np.empty(self.bundle.manifest.weight_count, np.float32)
-        self._rebuild()
+        self._rebuild(self.round)
 
-    def _rebuild(self) -> None:
-        damaged = UserError(f"The checkpoint or log in {self._store.folder} is damaged. Restore it from a copy.")
-        reached = self._checkpoint
+    def _rebuild(self, target: int) -> None:
+        """Make the weights those of round `target`, which must not be before the log's floor."""
+        reached = max((round for round in self._checkpoints if round <= target), default=0)
         try:
-            if self._checkpoints:
+            if reached or 0 in self._checkpoints:
                 with self.checkpoint_path(reached).open("rb") as file:
                     replay.read_weights(file, self.weights)
             else:
                 self.bundle.initial_weights(into=self.weights)
-        except (EOFError, FileNotFoundError):
-            raise damaged from None
-        while entries := self._page(reached):
-            replay.replay(self.weights, self.layout, self._seed, entries)
-            reached += len(entries)
-        self.digest = replay.digest(self.weights)
-        if self._store.one("SELECT digest FROM rounds WHERE round = ?", self.round) not in (
-            None,
-            self.digest,
-        ):
-            raise damaged
+            while entries := self._page(reached)[: target - reached]:
+                replay.replay(self.weights, self.layout, self._seed, entries)
+                reached += len(entries)
+            self.digest = replay.digest(self.weights)
+            whole = self._store.one("SELECT digest FROM rounds WHERE round = ?", target) in (None, self.digest)
+        except (EOFError, FileNotFoundError, PeerError):
+            whole = False
+        if not whole:
+            raise UserError(f"The checkpoint or log in {self._store.folder} is damaged. Restore it from a copy.")
+
+    def revert(self, target: int, **round_facts: object) -> int:
+        """Commit a round that goes back to `target`, or to the nearest earlier model that is kept; return which.
+
+        The log then starts afresh, so every device takes a snapshot.
+        """
+        base = max((round for round in self._checkpoints if round <= target), default=0)
+        self._rebuild(target := target if base >= self._floor else base)
+        total_bytes, self.round = self._total_bytes(self.round), self.round + 1
+        self._store.put("rounds", round=self.round, digest=self.digest, **round_facts)
+        self._raise_floor(self.round, total_bytes)
+        self._checkpoints = [round for round in self._checkpoints if round <= target]
+        self._save_checkpoint()
+        return target
 
     def checkpoint_path(self, round: int) -> Path:
         return self._store.folder / f"checkpoint-{round}.f32"

@@ -1,5 +1,6 @@
-"""From a cohort's updates to one B. Given one A, mixing is linear, so it runs on the k-vectors."""
+"""From a cohort's updates to one B, with FedEBA+'s alignments. Given one A, all of it runs on the k-vectors."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -7,13 +8,17 @@ import numpy as np
 
 from ..core.layout import Layout
 from ..core.seeds import Floats
+from .combining import combine, weighted_sum
+from .guards import WEIGHT_CAP, Guards, capped
 from .settings import Settings
-from .weighting import LENGTH_CAP, ROWS_CAP, WEIGHT_CAP, bounded, capped, entropy_weights
+from .weighting import Cohort, Doubles, entropy_weights, find_weighting, shares, temperature
 
 
 class Contribution(NamedTuple):
     rows: int
     loss: float
+    loss_before: float
+    steps: int
     b: Floats
 
 
@@ -22,21 +27,58 @@ class Mix(NamedTuple):
     weights: dict[str, float]
 
 
-def mix(contributions: Mapping[str, Contribution], layout: Layout, settings: Settings) -> Mix:
-    """The weighted sum (k,) times the server rate, added up in name order so that arrival order is moot."""
-    names = sorted(contributions)
-    ordered = [contributions[name] for name in names]
-    rows = np.array([1 if settings.weighting == "uniform" else each.rows for each in ordered], float)
-    losses = np.array([each.loss if settings.weighting == "entropy" else 0 for each in ordered], float)
-    if settings.guards:
-        weights = capped(entropy_weights(bounded(rows, ROWS_CAP), losses, settings.tau), WEIGHT_CAP / len(names))
-        lengths = np.array([layout.norm(each.b) for each in ordered]) + 1e-30
-        factors = weights * bounded(lengths, LENGTH_CAP) / lengths
-    else:
-        factors = weights = entropy_weights(rows, losses, settings.tau)
-    total = np.zeros(layout.k, np.float32)
-    with np.errstate(all="ignore"):  # the result is checked before it is committed
-        for factor, each in zip(factors.tolist(), ordered, strict=True):
-            total += factor * each.b
-        total *= layout.per_segment(settings.server_rate, 1)
-    return Mix(total, dict(zip(names, weights.tolist(), strict=True)))
+Updates = Mapping[str, Contribution]
+
+
+def fair_angle_degrees(losses: Doubles) -> float:
+    """The angle between the losses (m,) and the all-ones vector: 0 when every device is served alike."""
+    length = float(np.linalg.norm(losses)) * math.sqrt(len(losses))
+    return math.degrees(math.acos(min(1.0, max(-1.0, losses.sum() / length)))) if length else 0.0
+
+
+class Mixer:
+    def __init__(self, layout: Layout, settings: Settings, guards: Guards | None, memory: dict[str, float]) -> None:
+        self._layout, self._settings, self._guards, self._memory = layout, settings, guards, memory
+        self._weighting = find_weighting(settings.weighting)
+
+    def _prepared(self, updates: Updates, round: int) -> tuple[Cohort, list[Floats], Doubles]:
+        """In name order, so that the order of arrival is moot: the claims, the vectors, and how to shorten each."""
+        names = sorted(updates)
+        rows, losses, before = np.array([updates[name][:3] for name in names], float).T
+        cohort = Cohort(names, rows, losses, before, round, self._settings, self._memory)
+        vectors = [updates[name].b for name in names]
+        if not self._guards:
+            return cohort, vectors, np.ones(len(names))
+        lengths = np.array([self._layout.norm(vector) for vector in vectors])
+        return cohort, vectors, self._guards.shortening(cohort, lengths)
+
+    def _unfair(self, cohort: Cohort) -> bool:
+        return fair_angle_degrees(cohort.losses_before) > self._settings.theta_degrees
+
+    def _fair_shares(self, cohort: Cohort) -> Doubles:
+        """q (m,): the entropy weights of the losses on the global model."""
+        q = entropy_weights(cohort.rows, cohort.losses_before, temperature(cohort, cohort.losses_before))
+        return capped(q, WEIGHT_CAP / len(q)) if self._guards else q
+
+    def first_exchange(self, probes: Updates, round: int) -> tuple[Floats, bool]:
+        """From one-step updates: the fair step for devices to follow and True, or else their mean and False."""
+        cohort, vectors, factors = self._prepared(probes, round)
+        cohort = self._guards.with_rows_bounded(cohort) if self._guards else cohort
+        unfair = self._unfair(cohort)
+        return weighted_sum(vectors, factors * (self._fair_shares(cohort) if unfair else 1 / len(vectors))), unfair
+
+    def mix(self, updates: Updates, round: int, one_step_mean: Floats | None = None) -> Mix:
+        """sum p_i B_i, aligned: (1 - alpha) of it, and alpha of `one_step_mean` or of Prac-FedEBA+'s stand-in."""
+        settings, (cohort, vectors, factors) = self._settings, self._prepared(updates, round)
+        cohort = self._guards.believable(cohort) if self._guards else cohort
+        weights = shares(self._weighting, cohort)
+        weights = self._guards.bounded_shares(cohort, weights) if self._guards else weights
+        b, weights = combine(settings.aggregation, vectors, weights, factors, self._layout)
+        toward = one_step_mean
+        if settings.alignment == "prac":  # B / steps stands in for a device's one-step update
+            steps = np.array([updates[name].steps for name in cohort.names])
+            ideal = self._fair_shares(cohort) * (weights @ steps) if self._unfair(cohort) else 1 / len(steps)
+            toward = weighted_sum(vectors, factors * ideal / steps)
+        if toward is not None:
+            b += self._layout.per_segment(settings.alpha, 0) * (toward - b)
+        return Mix(b, dict(zip(cohort.names, weights.tolist(), strict=True)))

@@ -3,23 +3,20 @@
 import json
 import logging
 import math
-import time
 from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
-import numpy as np
-
-from ..core import codec
 from ..core.errors import DivergedError
-from ..core.messages import EVALUATE, FINISH, PROFILE, TRAIN, Profile, Score, Stamp, Training
-from ..core.replay import Entry
+from ..core.messages import EVALUATE, FINISH, PROBE, PROFILE, TRAIN, Profile, Score, Stamp, Training
 from ..core.schema import field_values
 from ..edge_client.data import Table, prepare
 from ..edge_client.trainer import Scored, Trainer
 from .history import History
-from .mixing import Contribution, mix
+from .learning import Learner
+from .mixing import Contribution
 from .roster import sample
-from .settings import Settings
 from .spending import record_energy, usage_columns
 from .store import TEST_SET, Store
 from .switchboard import Exchange, Publish, Switchboard
@@ -29,16 +26,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Waiting = Generator[None, None, T]
 _GATHER_S = 2.0
-_DIVERGED_ATTEMPTS = 3
-_LARGEST = 1e30  # a B below this stays finite when coded
+_DIVERGED_ATTEMPTS = 2
 _PROFILE_PATIENCE = 30  # deadlines
 
 
-def local_rate(settings: Settings, round: int) -> float:
-    """The step size of the round that follows `round` committed ones."""
-    if settings.schedule == "constant":
-        return settings.rate
-    return settings.rate * (1 + math.cos(math.pi * round / settings.rounds)) / 2
+def _updates(exchange: Exchange) -> dict[str, Contribution]:
+    return {name: each for name, each in exchange.answers.items() if isinstance(each, Contribution)}
 
 
 class Aggregator:
@@ -56,6 +49,7 @@ class Aggregator:
         self.store, self.settings, self._watch = store, store.settings, watch or (lambda _: None)
         self.history = History(store)
         self.switchboard = Switchboard(store, self.history, publish)
+        self._learner = Learner(store, self.history, partial(self.switchboard.note, loudly=False))
         self.done = False
         self._test = None
         if test_data:
@@ -126,45 +120,42 @@ class Aggregator:
 
     def _train(self) -> Waiting[None]:
         """Commit one round, in as many attempts as it takes."""
-        settings, board, round = self.settings, self.switchboard, self.history.round
-        patience, diverged, failed = 1, 0, set[str]()
+        settings, board, learner, round = self.settings, self.switchboard, self._learner, self.history.round
+        patience, not_finite, failed = 1, 0, set[str]()
         while True:
             while not (ready := set(board.names("ready"))):
                 yield
             cohort = sample(ready - failed or ready, settings.per_round, settings.seed, round)
-            training = Training(round + 1, settings.steps, local_rate(settings, round), settings.bits_up, settings.clip)
-            exchange = yield from self._exchange(TRAIN, cohort, training, patience)
-            if len(exchange.answers) >= max(1, settings.quorum * len(cohort)):
-                if self._commit(exchange):
+            training, one_step_mean, probe = learner.training(), None, None
+            if settings.alignment == "full":
+                probe = yield from self._exchange(PROBE, cohort, replace(training, steps=1, exact_loss=False), patience)
+                if probes := _updates(probe):
+                    training, one_step_mean = learner.aligned(training, probes)
+            exchange = yield from self._exchange(TRAIN, list(probe.answers) if probe else cohort, training, patience)
+            refusals, updates = exchange.refusals | (probe.refusals if probe else {}), _updates(exchange)
+            if len(updates) >= max(1, settings.quorum * len(cohort)):
+                if prepared := learner.prepare(training, updates, one_step_mean):
+                    if probe:
+                        self._record(probe)
+                    self._record(exchange, prepared[1])
+                    learner.commit(prepared[0], training, updates, len(cohort))
                     return self._watch(self)
-                diverged += 1
-            else:
-                board.note("", "no quorum", f"{len(exchange.answers)} of {len(cohort)} devices answered")
-                diverged += not exchange.answers and "non-finite" in exchange.refusals.values()
-            if diverged >= _DIVERGED_ATTEMPTS:
-                self.store.commit()
-                raise DivergedError(
-                    f"Training diverged in round {round + 1}. Start a new run with a rate below "
-                    f"{settings.rate:g}, and check that the data is scaled as the model expects."
-                )
-            failed |= exchange.refusals.keys()
-            patience *= 2 if exchange.late else 1
+                break
+            board.note("", "no quorum", f"{len(updates)} of {len(cohort)} devices answered")
+            not_finite += not updates and "non-finite" in refusals.values()
+            if not_finite >= _DIVERGED_ATTEMPTS:
+                break
+            failed |= refusals.keys()
+            patience *= 2 if exchange.late or (probe and probe.late) else 1
             self._next_attempt()
             yield from self._pause(min(1.0, settings.deadline_s))
-
-    def _commit(self, exchange: Exchange) -> bool:
-        settings, history, training = self.settings, self.history, exchange.training
-        assert training
-        updates = {name: each for name, each in exchange.answers.items() if isinstance(each, Contribution)}
-        b, weights = mix(updates, history.layout, settings)
-        if not np.abs(b).max() < _LARGEST:
-            return False
-        coded = codec.encode(b, history.layout, settings.bits_down, settings.seed, history.round)
-        self._record(exchange, weights)
-        loss = sum(updates[name].loss for name in weights) / len(updates)
-        facts = {"time": time.time(), "invited": len(exchange.invited), "rate": training.rate, "loss": loss}
-        history.append(Entry(training.draw, coded), **facts)
-        return True
+        if not learner.roll_back():
+            self.store.commit()
+            raise DivergedError(
+                f"Training diverged in round {round + 1}. Start a new run with a rate below "
+                f"{settings.rate:g}, and check that the data is scaled as the model expects."
+            )
+        self._watch(self)
 
     def _evaluate(self, last: bool) -> Waiting[None]:
         states = ("ready", "fetching") if last else ("ready",)
@@ -192,7 +183,7 @@ class Aggregator:
     def _record(self, exchange: Exchange, weights: dict[str, float] | None = None) -> None:
         """An update is filed under the round that it makes; other answers under the round that they saw."""
         phase = exchange.stamp.phase
-        round = exchange.stamp.round + (phase == TRAIN)
+        round = exchange.stamp.round + (phase in (PROBE, TRAIN))
         for name, answer in exchange.answers.items():
             usage, health = exchange.usage[name], self.switchboard.members[name].health
             self.store.put(

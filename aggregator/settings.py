@@ -30,15 +30,31 @@ class Settings:
     deadline_s: float = _setting(60.0, "How long to wait for answers. It doubles while rounds miss quorum.", 0.01)
     evaluate_every: int = _setting(10, "Rounds between evaluations; 0 evaluates only at the end.", 0)
     steps: int = _setting(5, "Local steps in a round.", 1, 1e6)
-    rate: float = _setting(0.0, "The local step size; 0 takes the bundle's.", 0, 1e6)
-    clip: float = _setting(0.0, "The furthest that one local step moves the weights; 0 is no bound.", 0, 1e6)
-    server_rate: float = _setting(2.0, "Multiplies the mixed update.", 0, 1e3)
-    schedule: Literal["cosine", "constant"] = _setting("cosine", "How the step size falls over the run.")
+    pace: float = _setting(0.15, "A round's step, relative to the weights' size; 0 uses rate and server_rate.", 0, 100)
+    rate: float = _setting(0.0, "The local step size, or with a pace the first one; 0 takes the bundle's.", 0, 1e6)
+    server_rate: float = _setting(1.0, "How much longer the aggregator's step is than the devices' mean.", 1e-3, 1e3)
+    schedule: Literal["cosine", "endless", "constant"] = _setting("cosine", "How the steps shrink over the run.")
     bits_up: int = _setting(4, "Bits per number of an uploaded B: 2 to 8, or 32.")
     bits_down: int = _setting(4, "Bits per number of the mixed B: 2 to 8, or 32.")
-    weighting: Literal["entropy", "rows", "uniform"] = _setting("entropy", "How updates are weighted.")
-    tau: float = _setting(1.0, "The temperature of the entropy weights.", 1e-6)
-    guards: bool = _setting(True, "Cap each device's weight, row count and update length.")
+    coarseness_up: float = _setting(1.0, "Round an uploaded B to this many times its RMS; 0 rounds finely.", 0, 8)
+    coarseness_down: float = _setting(2.0, "The same for the mixed B.", 0, 8)
+    keep: float = _setting(1.0, "Upload only this share of B: its largest numbers.", 1e-9, 1)
+    weighting: str = _setting("entropy", "entropy, rows, uniform, qffl, afl, or your own file.py:function.")
+    tau: float = _setting(0.0, "The temperature of the entropy weights; 0 solves for it each round.", 0)
+    tau_decay: float = _setting(0.0, "Anneals a fixed temperature to tau / (1 + tau_decay * round).", 0)
+    breadth: float = _setting(0.9, "A solved temperature keeps the entropy of this share of the cohort.", 0.01, 1)
+    q: float = _setting(1.0, "The exponent of qffl.", 0, 100)
+    alignment: Literal["none", "prac", "full"] = _setting("none", "FedEBA+'s alignment: in one exchange, or two.")
+    alpha: float = _setting(0.5, "The strength of the alignment.", 0, 1)
+    theta_degrees: float = _setting(15.0, "The fair angle above which gradients are aligned.", 0, 90)
+    exact_loss: bool = _setting(False, "Measure the loss after local training on one more batch.")
+    guards: bool = _setting(True, "Bound what each device claims and sends, and roll back on divergence.")
+    aggregation: Literal["mean", "median", "trimmed", "krum"] = _setting("mean", "How updates are combined.")
+    redraw_every: int = _setting(1, "Rounds between draws of A; 0 freezes it.", 0)
+    redraw_after: int = _setting(0, "Rounds of warm-up, which keep the first A.", 0)
+    variance_decay: float = _setting(0.0, "Anneals the variance of A to 1 / (1 + variance_decay * round).", 0)
+    proximal: float = _setting(0.0, "FedProx's mu.", 0, 1e6)
+    logit_adjustment: float = _setting(0.0, "Adds this times the log of a device's class shares to its scores.", 0, 10)
     profile: bool = _setting(False, "Have every device test the memory claim before the first round.")
 
     def __post_init__(self) -> None:
@@ -55,11 +71,13 @@ class Settings:
             raise UserError("bits_up and bits_down must each be 2 to 8, or 32.")
 
 
-_PLAIN = {"bits_up": 32, "bits_down": 32, "server_rate": 1.0, "guards": False, "clip": 0.0}
+_PLAIN = {"bits_up": 32, "bits_down": 32, "coarseness_up": 0.0, "coarseness_down": 0.0, "keep": 1.0}
+_PLAIN |= {"pace": 0.0, "server_rate": 1.0, "guards": False, "logit_adjustment": 0.0}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {**_PLAIN, "layout": "paper", "weighting": "uniform"},
     "fedavg": {**_PLAIN, "layout": "fedavg", "weighting": "rows"},
+    "fedeba": {**_PLAIN, "alignment": "full", "tau": 0.1, "exact_loss": True},
 }
 
 # These name the run's log, so a resumed run keeps them.
@@ -84,6 +102,8 @@ def resolve(bundle: Bundle, chosen: dict[str, Any], stored: dict[str, Any] | Non
     layout = _sized(bundle, settings.layout, settings.k)
     if stored and layout != stored["layout"]:
         raise UserError(f"This run began with layout {stored['layout']}, not {layout}. Keep it, or give a new --out.")
+    if settings.pace and not bundle.layout(layout).blocks[0].stride:
+        raise UserError(f"The layout {layout} has one block, and a pace needs one for each tensor. Give --pace 0.")
     return dataclasses.replace(settings, layout=layout, rate=settings.rate or bundle.manifest.rates[layout])
 
 

@@ -18,6 +18,7 @@ from ..core.address import is_name
 from ..core.errors import PeerError
 from ..core.messages import (
     MAX_PAYLOAD_BYTES,
+    TRAIN,
     Announcement,
     Answer,
     Departure,
@@ -131,10 +132,13 @@ class Switchboard:
         except PeerError as error:
             self.note(name, f"refused {error.reason}", str(error))
 
-    def note(self, device: str, kind: str, detail: str) -> None:
-        """Count an event. Past the first hundred of a kind, only every hundredth is logged."""
+    def note(self, device: str, kind: str, detail: str, *, loudly: bool = True) -> None:
+        """Count an event. Past the first hundred of a kind, only every hundredth is logged.
+
+        The guards act often, so unless `loudly`, what concerns one device is left to the report.
+        """
         count = self._store.note(self._history.round, device[:64], kind, detail)
-        if count <= 100 or count % 100 == 0:
+        if (loudly or not device) and (count <= 100 or count % 100 == 0):
             who = f", {device[:64]!r}" if device else ""
             log.warning("Round %d%s: %s: %s", self._history.round + 1, who, kind, ascii(detail[:300])[1:-1])
 
@@ -206,7 +210,7 @@ class Switchboard:
             raise
         # A device answers only once its own digest has matched the invitation's.
         account.digest = (answer.digest[:8] if isinstance(answer, Proof) else self._history.digest).hex()
-        if isinstance(answer, Update):
+        if isinstance(answer, Update) and stamp.phase == TRAIN:
             account.rows, account.updates = answer.rows, account.updates + 1
         exchange.usage[member.name] = account.charge(answer.usage)
         store_account(self._store, member)

@@ -1,13 +1,41 @@
-"""How much each device's update counts."""
+"""How much each device's update counts. A weighting is any function from a `Cohort` to shares."""
+
+import math
+import runpy
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from ..core.errors import UserError, check_known
+from .settings import Settings
 
 Doubles = NDArray[np.float64]
 
-WEIGHT_CAP = 2.0  # times the uniform share
-ROWS_CAP = 4.0  # times the median
-LENGTH_CAP = 3.0  # times the median
+_AFL_STEP = 0.1
+_LEAST_TAU = 0.05  # times the median loss: losses closer than this differ by chance
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """A round's devices, in name order. Each array is (m,).
+
+    `losses` are after local training, and `losses_before` on the global model. What a weighting puts in `memory` is
+    stored with the round, and comes back in the next.
+    """
+
+    names: list[str]
+    rows: Doubles
+    losses: Doubles
+    losses_before: Doubles
+    round: int
+    settings: Settings
+    memory: dict[str, float]
+
+
+Weighting = Callable[[Cohort], ArrayLike]
 
 
 def entropy_weights(rows: Doubles, losses: Doubles, tau: float) -> Doubles:
@@ -17,15 +45,62 @@ def entropy_weights(rows: Doubles, losses: Doubles, tau: float) -> Doubles:
     return weights / weights.sum()
 
 
-def capped(weights: Doubles, cap: float) -> Doubles:
-    """Weights (m,) with none above `cap`. The excess goes to the others, in proportion."""
-    full = np.zeros(len(weights), bool)
-    while (over := ~full & (weights > cap * (1 + 1e-9))).any():
-        full |= over
-        weights = np.where(full, cap, weights / weights[~full].sum() * (1 - cap * full.sum()))
-    return weights
+def solved_tau(losses: Doubles, breadth: float) -> float:
+    """The lowest temperature at which softmax(losses / tau) has the entropy of `breadth` * m equal shares."""
+    below, least = losses - losses.max(), _LEAST_TAU * abs(float(np.median(losses))) + 1e-12
+    taus = np.geomspace(least, max(least, -20 * below.min()), 48)
+    powers = np.exp(exponents := np.maximum(below / taus[:, None], -500))
+    entropies = np.log(powers.sum(axis=1)) - (powers * exponents).sum(axis=1) / powers.sum(axis=1)
+    return float(taus[min(np.searchsorted(entropies, math.log(breadth * len(losses))), len(taus) - 1)])
 
 
-def bounded(values: Doubles, times_median: float) -> Doubles:
-    """Values (m,) with none above a multiple of the lower median, which one device in two cannot raise."""
-    return np.minimum(values, times_median * np.sort(values)[(len(values) - 1) // 2])
+def temperature(cohort: Cohort, losses: Doubles) -> float:
+    settings = cohort.settings
+    return settings.tau / (1 + settings.tau_decay * cohort.round) or solved_tau(losses, settings.breadth)
+
+
+def entropy(cohort: Cohort) -> Doubles:
+    """Choose it so that badly served devices count more, by a bounded amount."""
+    return entropy_weights(cohort.rows, cohort.losses, temperature(cohort, cohort.losses))
+
+
+def q_ffl(cohort: Cohort) -> Doubles:
+    """p_i is proportional to n_i * F_i^q. Choose it to compare with q-FFL's objective; its step sizes are not used."""
+    return entropy_weights(cohort.rows, np.log(np.maximum(cohort.losses_before, 1e-10)) * cohort.settings.q, 1)
+
+
+def afl(cohort: Cohort) -> Doubles:
+    """Each device's weight climbs while its loss is above the rest's. Choose it if only the worst device matters."""
+    excess = np.clip(cohort.losses_before - cohort.losses_before.mean(), -10, 10)
+    logs = np.array([cohort.memory.get(name, 0.0) for name in cohort.names]) + _AFL_STEP * excess
+    cohort.memory.update(zip(cohort.names, logs.tolist(), strict=True))
+    return entropy_weights(np.ones(len(logs)), logs, 1)
+
+
+WEIGHTINGS: dict[str, Weighting] = {
+    "entropy": entropy,
+    "rows": lambda cohort: cohort.rows,
+    "uniform": lambda cohort: np.ones(len(cohort.names)),
+    "qffl": q_ffl,
+    "afl": afl,
+}
+
+
+def find_weighting(name: str) -> Weighting:
+    """One of `WEIGHTINGS`, or `file.py:function`."""
+    file, _, function = name.rpartition(":")
+    if not file:
+        check_known(name, WEIGHTINGS, "a weighting")
+        return WEIGHTINGS[name]
+    if not Path(file).is_file():
+        raise UserError(f"There is no file {file}. Give the weighting as file.py:function.")
+    defined = runpy.run_path(file)
+    check_known(function, [key for key in defined if callable(defined[key])], f"a function in {file}")
+    return defined[function]
+
+
+def shares(weighting: Weighting, cohort: Cohort) -> Doubles:
+    weights = np.array(weighting(cohort), float)
+    if weights.shape != cohort.rows.shape or not (weights.min() >= 0 and 0 < weights.sum() < math.inf):
+        raise UserError(f"The weighting {cohort.settings.weighting} must give each device a finite share, 0 or more.")
+    return weights / weights.sum()

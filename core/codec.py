@@ -1,6 +1,8 @@
-"""B on the wire: float32, or a few bits a number with stochastic rounding and a step size per block."""
+"""B on the wire: float32, or a few bits a number with a step size per block, deflated where that helps."""
 
 import math
+import zlib
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +15,24 @@ from .layout import Layout
 from .seeds import Floats
 
 BITS = (2, 3, 4, 5, 6, 7, 8, 32)
+_DEFLATED = 0x80
+
+
+@dataclass(frozen=True)
+class Coding:
+    """With no `coarseness`, rounding is at random and has no bias.
+
+    With it, numbers go to the nearest multiple of that many times their block's RMS. Most become 0 or one step,
+    and deflate to about a bit each; since A is random, the errors do not add up. Only the largest `keep` are kept.
+    """
+
+    bits: int = 32
+    coarseness: float = 0.0
+    keep: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.bits not in BITS or not 0 <= self.coarseness <= 8 or not 0 < self.keep <= 1:
+            raise ValueError("there is no such coding")
 
 
 class _Plan(NamedTuple):
@@ -39,19 +59,35 @@ def encoded_bytes(layout: Layout, bits: int) -> int:
     return 1 + 2 * len(plan.counts) + -(-plan.coded_count * bits // 8) + 4 * (layout.k - plan.coded_count)
 
 
-def encode(b: Floats, layout: Layout, bits: int, *key: object) -> bytes:
-    """Code B (k,) without bias. `key` seeds the rounding. What is not finite stays so, to be refused."""
-    if bits == 32:
-        return b"".join([bytes([bits]), b.astype("<f4", copy=False).data])
+def encode(b: Floats, layout: Layout, coding: Coding, *key: object) -> bytes:
+    """Code B (k,). `key` seeds the rounding. What is not finite stays so, to be refused."""
+    if coding.keep < 1:
+        b, count = b.copy(), _plan(layout).coded_count
+        dropped = count - max(1, round(coding.keep * count))
+        b[np.argpartition(np.abs(b[:count]), dropped)[:dropped]] = 0
+    if coding.bits == 32:
+        plain = b"".join([bytes([32]), b.astype("<f4", copy=False).data])
+    else:
+        plain = _rounded(b, layout, coding, *key)
+    if not coding.coarseness and 2 * np.count_nonzero(b) > len(b):
+        return plain
+    deflater = zlib.compressobj(wbits=-15, strategy=zlib.Z_HUFFMAN_ONLY if coding.coarseness else zlib.Z_RLE)
+    return min(plain, bytes([coding.bits | _DEFLATED]) + deflater.compress(plain[1:]) + deflater.flush(), key=len)
+
+
+def _rounded(b: Floats, layout: Layout, coding: Coding, *key: object) -> bytes:
+    bits = coding.bits
     plan, top = _plan(layout), 2 ** (bits - 1) - 1
     values = b[: plan.coded_count]
     with np.errstate(all="ignore"):
         steps = np.maximum.reduceat(np.abs(values), plan.starts) / top
+        if coding.coarseness:
+            steps = np.maximum(steps, coding.coarseness * np.sqrt(layout.mean_squares(b)))
         steps = np.where(plan.grids > 0, np.ceil(steps / plan.grids) * plan.grids, steps).astype(np.float32)
         # Rounding up to bfloat16 keeps a multiple of the grid, and keeps every value in range.
         halves = np.where(np.isfinite(steps), (steps.view(np.uint32) + 0xFFFF) >> 16, 0x7FC0).astype("<u2")
         levels = values / _widen(halves).repeat(plan.counts)
-        levels += seeds.uniform(len(levels), "rounding", *key)
+        levels += 0.5 if coding.coarseness else seeds.uniform(len(levels), "rounding", *key)
         levels += top
     codes = np.fmin(np.fmax(levels, 0, out=levels), 2 * top, out=levels).astype(np.uint8)  # NaN, from 0 / 0, gives 0
     packed = np.packbits(np.unpackbits(codes).reshape(-1, 8)[:, 8 - bits :])
@@ -60,10 +96,17 @@ def encode(b: Floats, layout: Layout, bits: int, *key: object) -> bytes:
 
 def decode(data: bytes, layout: Layout) -> Floats:
     """B (k,), exactly as every other party decodes it."""
-    if not data or data[0] not in BITS:
+    if not data or (bits := data[0] & ~_DEFLATED) not in BITS:
         raise PeerError("malformed", "the vector names no known coding")
-    bits = data[0]
-    if len(data) != (expected := encoded_bytes(layout, bits)):
+    expected = encoded_bytes(layout, bits)
+    if data[0] & _DEFLATED:
+        try:
+            data = data[:1] + (inflater := zlib.decompressobj(wbits=-15)).decompress(data[1:], expected)
+        except zlib.error:
+            raise PeerError("malformed", "the vector does not inflate") from None
+        if not inflater.eof or inflater.unused_data:
+            raise PeerError("wrong-size", f"the vector does not inflate to {expected} bytes")
+    if len(data) != expected:
         raise PeerError("wrong-size", f"the vector has {len(data)} bytes, not {expected}")
     if bits == 32:
         b = np.frombuffer(data, "<f4", offset=1)

@@ -1,10 +1,12 @@
 """How the flat vector of weights is cut into blocks, and each block into k segments of s weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import seeds
 from .seeds import Floats
@@ -17,7 +19,7 @@ class Block:
     """`size` consecutive weights that move by the outer product of B (k,) and A (s,), cut to `size`.
 
     `scale` multiplies the step size. Where `grid` is not 0, weights and coded values of B are
-    multiples of it, which makes their sums exact.
+    multiples of it, which makes their sums exact. `stride` is how far a round at a pace of 1 moves each weight.
     """
 
     size: int
@@ -26,6 +28,7 @@ class Block:
     role: Literal["trained", "statistics", "frozen"] = "trained"
     scale: float = 1.0
     grid: float = 0.0
+    stride: float = 0.0
 
     def __post_init__(self) -> None:
         if not 1 <= self.s <= self.size:
@@ -93,15 +96,18 @@ class Layout:
             trained * (block.scale if scaled else 1) if block.role == "trained" else statistics
             for block, *_ in self.parts
         ]
-        return np.repeat(np.array(factors, np.float32), [part.block.k for part in self.parts])
+        return self.repeat(factors)
 
-    def dot(self, b: Floats, other: Floats) -> float:
-        """The inner product of two Bs (k,) as changes to the trained weights: a block counts |A|^2 = s times."""
-        return sum(
-            part.block.s * float(np.einsum("i,i", b[part.b], other[part.b], dtype=np.float64))
-            for part in self.parts
-            if part.block.role == "trained"
-        )
+    def repeat(self, factors: Sequence[float]) -> Floats:
+        """(k,) from one number for each block that moves."""
+        return np.array(factors, np.float32).repeat([part.block.k for part in self.parts])
+
+    def mean_squares(self, b: Floats) -> NDArray[np.float64]:
+        """Of B (k,), in each trained block."""
+        trained = (b[part.b] for part in self.parts if part.block.role == "trained")
+        return np.array([np.einsum("i,i", each, each, dtype=np.float64) / len(each) for each in trained])
 
     def norm(self, b: Floats) -> float:
-        return self.dot(b, b) ** 0.5
+        """The length of the change that B (k,) makes to the trained weights: a block counts |A|^2 = s times."""
+        squares = zip(self.parts, self.mean_squares(b).tolist(), strict=False)
+        return sum(part.block.s * part.block.k * square for part, square in squares) ** 0.5

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgpack
 
+from .codec import Coding
 from .errors import PeerError
 from .replay import Entry
 from .schema import field_values, parse
@@ -13,7 +14,7 @@ PROTOCOL = 1
 MAX_PAYLOAD_BYTES = 300_000  # larger messages travel in chunks; Mosquitto 2.1 refuses 2 MB
 
 # The phases, in the order in which they can follow each other on one model.
-PROFILE, EVALUATE, TRAIN, FINISH = -1, 0, 2, 3
+PROFILE, EVALUATE, PROBE, TRAIN, FINISH = -1, 0, 1, 2, 3
 
 
 @dataclass(frozen=True, order=True)
@@ -40,13 +41,21 @@ class Announcement:
 
 @dataclass(frozen=True)
 class Training:
-    """How to train in one round. With `clip`, no step moves the weights further than that."""
+    """How to train in one round. With `clip`, no step moves the weights further than that.
+
+    With a `guide`, a coded step, each step is (1 - alpha) of its own and alpha of the guide.
+    """
 
     draw: int
     steps: int
     rate: float
-    bits: int
+    coding: Coding
     clip: float = 0.0
+    proximal: float = 0.0
+    logit_adjustment: float = 0.0
+    exact_loss: bool = False
+    alpha: float = 0.0
+    guide: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -162,6 +171,8 @@ class Update:
     usage: Usage
     rows: int
     loss: float
+    loss_before: float
+    steps: int
     vectors: dict[str, bytes] = field(default_factory=dict)
 
 

@@ -20,6 +20,7 @@ from ..core.messages import (
     EVALUATE,
     FINISH,
     MAX_PAYLOAD_BYTES,
+    PROBE,
     PROFILE,
     TRAIN,
     Announcement,
@@ -294,9 +295,9 @@ class Device:
         if stamp.phase == EVALUATE:
             scored = trainer.score(data)
             return Score(stamp, self._workspace.usage(), *scored)
-        if stamp.phase != TRAIN or not training or training.steps < 1 or training.bits not in codec.BITS:
+        if stamp.phase not in (PROBE, TRAIN) or not training or training.steps < 1:
             raise PeerError("malformed", "the invitation asks for nothing that we know")
         key = (self._run.seed, stamp.round, self.name)
-        b, loss = trainer.train(data, training, *key)
-        vectors = {"b": codec.encode(b, trainer.layout, training.bits, *key)}
-        return Update(stamp, self._workspace.usage(), len(data.train), loss, vectors)
+        b, *losses = trainer.train(data, training, *key)
+        vectors = {"b": codec.encode(b, trainer.layout, training.coding, *key)}
+        return Update(stamp, self._workspace.usage(), len(data.train), losses[0], losses[1], training.steps, vectors)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import seeds
 from ..core.bundle import INFERENCE, PLAIN_SGD, Bundle
+from ..core.codec import Coding
 from ..core.messages import Training
 from .data import Dataset
 from .memory import lifetime_peak_bytes, status_bytes
@@ -48,13 +49,13 @@ def main(path: str, graph: str) -> None:
 
     def steps(count: int) -> None:
         if graph in manifest.layouts:
-            trainer.train(data, Training(1, count, 1e-6, 32), 0, 0, "profile")
+            trainer.train(data, Training(1, count, 1e-6, Coding()), 0, 0, "profile")
         for _ in range(count):
             if graph == INFERENCE:
                 trainer.score(data)
             elif graph == PLAIN_SGD:
                 for part in np.split(rows, manifest.slices):
-                    engine.run_into([*tensors, *trainer.batch(data, part), trainer.noise(), rate], moved)
+                    engine.run_into([*tensors, *trainer.batch(data, part), *trainer.extras(), rate], moved)
 
     print_measurement(steps, before)
 

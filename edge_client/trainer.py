@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core import seeds
+from ..core import codec, seeds
 from ..core.bundle import INFERENCE, Bundle
 from ..core.messages import Tally, Training
 from ..core.seeds import Floats
@@ -16,6 +16,7 @@ from .engine import Graph, load_graph
 class Trained(NamedTuple):
     b: Floats
     loss: float
+    loss_before: float
 
 
 class Scored(NamedTuple):
@@ -59,6 +60,7 @@ class Trainer:
         self.bundle, self.layout = bundle, bundle.layout(layout)
         self._layout_name, self._threads = layout, threads
         self._tensors = bundle.manifest.views(weights)
+        self._no_shift = np.zeros(len(bundle.manifest.rows.classes) or 1, np.float32)
         self._graphs: dict[str, Graph] = {}
 
     def load(self, name: str) -> Graph:
@@ -67,18 +69,20 @@ class Trainer:
             self._graphs[name] = load_graph(self.bundle, name, self._threads, self._engine)
         return self._graphs[name]
 
-    def gradient(self, data: Dataset, rows: Array, a: Floats, b: Floats, *key: object) -> tuple[float, Floats]:
+    def gradient(
+        self, data: Dataset, rows: Array, a: Floats, b: Floats, *key: object, shift: Floats | None = None
+    ) -> tuple[float, Floats]:
         """The mean loss of at most one batch of `rows` at weights + B x A, and its gradient (k,) by B.
 
-        `key` seeds any dropout.
+        `key` seeds any dropout. `shift` (classes,) is added to the scores.
         """
         graph, size = self.load(self._layout_name), self.bundle.manifest.graph_rows
         if len(rows) <= size:
-            loss, gradient = graph([*self._tensors, a, b, *self.batch(data, rows), self.noise(*key)])
+            loss, gradient = graph([*self._tensors, a, b, *self.batch(data, rows), *self.extras(*key, shift=shift)])
             return loss.item(), gradient
         mean_loss, mean = 0.0, np.zeros_like(b)
         for first in range(0, len(rows), size):
-            loss, gradient = self.gradient(data, part := rows[first : first + size], a, b, *key, first)
+            loss, gradient = self.gradient(data, part := rows[first : first + size], a, b, *key, first, shift=shift)
             mean_loss += loss * len(part) / len(rows)
             mean += gradient * (len(part) / len(rows))
         return mean_loss, mean
@@ -87,22 +91,39 @@ class Trainer:
         """SGD on B from zero.
 
         The loss after training is the mean over the later half of the steps. Each was measured on a batch
-        before the step that learnt from it, so it costs no further pass.
+        before the step that learnt from it, so it costs no further pass; with `exact_loss` one more batch gives it.
         """
-        a = self.layout.expand(seed, training.draw)
-        b = np.zeros(self.layout.k, np.float32)
-        rates = self.layout.per_segment(training.rate, 1, scaled=True)
+        layout, steps = self.layout, training.steps
+        a, b = layout.expand(seed, training.draw), np.zeros(layout.k, np.float32)
+        rates = layout.per_segment(training.rate, 1, scaled=True)
+        guide = codec.decode(training.guide, layout) if training.guide else None
+        shift = self._log_prior(data) * training.logit_adjustment if training.logit_adjustment else None
+        drawn = batches(data.train, self.bundle.manifest.batch_rows, steps + training.exact_loss, seed, round, name)
         losses = []
         with np.errstate(all="ignore"):  # the aggregator hears of divergence, and acts on it
-            for rows in batches(data.train, self.bundle.manifest.batch_rows, training.steps, seed, round, name):
-                loss, step = self.gradient(data, rows, a, b, seed, round, name, len(losses))
-                step *= rates
-                if training.clip and (length := self.layout.norm(step)) > training.clip:
-                    step *= self.layout.per_segment(training.clip / length, 1)
-                b -= step
+            for index, rows in enumerate(drawn):
+                loss, step = self.gradient(data, rows, a, b, seed, round, name, index, shift=shift)
                 losses.append(loss)
-        later = losses[len(losses) // 2 :]
-        return Trained(b, sum(later) / len(later))
+                if index == steps:
+                    break
+                if training.proximal:  # FedProx: the gradient of mu / 2 * |B x A|^2
+                    step += b * layout.repeat(
+                        [training.proximal * p.block.s * (p.block.role == "trained") for p in layout.parts]
+                    )
+                step *= rates
+                if guide is not None:
+                    step -= layout.per_segment(training.alpha, 0) * (step + guide)
+                if training.clip and (length := layout.norm(step)) > training.clip:
+                    step *= layout.per_segment(training.clip / length, 1)
+                b -= step
+        later = losses[steps if training.exact_loss else steps // 2 :]
+        return Trained(b, sum(later) / len(later), losses[0])
+
+    def _log_prior(self, data: Dataset) -> Floats:
+        """(classes,) of this device's labels, smoothed. Added to the scores, it stops absent classes being unlearnt."""
+        labels = np.asarray(data.y[data.train[:: 1 + len(data.train) // 10_000]]).ravel().astype(np.int64)
+        counts = np.bincount(labels, minlength=len(self._no_shift)) + 1
+        return np.log(counts / counts.sum()).astype(np.float32)
 
     def score(self, data: Dataset) -> Scored:
         manifest = self.bundle.manifest
@@ -129,6 +150,10 @@ class Trainer:
         y = np.empty((manifest.graph_rows, *manifest.rows.target_shape), manifest.rows.target_dtype)
         data.fill(rows if len(rows) == len(x) else np.resize(rows, len(x)), x, y)
         return x, y, (np.arange(len(x)) < len(rows)).astype(np.float32)
+
+    def extras(self, *key: object, shift: Floats | None = None) -> tuple[Floats, Floats]:
+        """A training graph's last two inputs: noise and shift."""
+        return self.noise(*key), self._no_shift if shift is None else shift
 
     def noise(self, *key: object) -> Floats:
         if not (size := self.bundle.manifest.noise_size):

@@ -64,7 +64,7 @@ class Checker:
         _compare("output", output, classes_last(expected, self._rows))
         _compare("loss", losses, row_losses(expected, self._y, self._rows, self._loss).expand(len(self._y)))
 
-    def _falls(self, values: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def falls(self, values: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         roles = [tensor.role for tensor in self._subject.tensors]
         values = self._subject.as_when_trained(values)
         output, statistics = self._subject.forward(values, self._subject.x, self._noise)
@@ -73,7 +73,9 @@ class Checker:
         return loss, [*torch.autograd.grad(loss, trained, materialize_grads=True), *falls]
 
     def _batch(self) -> list[Any]:
-        return _arrays(self._subject.x, self._y, torch.ones(len(self._y)), self._noise)
+        return _arrays(
+            self._subject.x, self._y, torch.ones(len(self._y)), self._noise, torch.zeros(len(self._rows.classes) or 1)
+        )
 
     def training(self, graphs: Sequence[Graph], layout: Layout) -> None:
         """At a B other than zero, so that every use of B x A is put to the test."""
@@ -85,7 +87,7 @@ class Checker:
             b[part.b] *= 0.05 * float(own[:: 1 + len(own) // 4096].abs().median() + 1e-3)
             own += torch.outer(b[part.b], a[part.a]).flatten()[: len(own)]
         pieces = weights.split([value.numel() for value in values])
-        loss, falls = self._falls([piece.view(value.shape) for piece, value in zip(pieces, values, strict=True)])
+        loss, falls = self.falls([piece.view(value.shape) for piece, value in zip(pieces, values, strict=True)])
         flat = torch.cat([fall.flatten() for fall in falls])
         padded = ((torch.nn.functional.pad(flat[p.weights], (0, -p.block.size % p.block.s)), p) for p in layout.parts)
         expected = [gradient.view(part.block.k, -1) @ a[part.a] for gradient, part in padded]
@@ -97,7 +99,7 @@ class Checker:
                 _compare("gradient", gradient[part.b], block, floor)
 
     def plain_sgd(self, graph: Graph) -> None:
-        values, falls = self._subject.values, self._falls(self._subject.values)[1]
+        values, falls = self._subject.values, self.falls(self._subject.values)[1]
         floor = 1e-4 * sum(float(fall.norm()) for fall in falls) + 1e-4
         results = graph([*_arrays(*values), *self._batch(), np.array(-1, np.float32)])
         for value, result, fall in zip(values, results, falls, strict=False):

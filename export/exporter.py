@@ -10,22 +10,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..core.bundle import Bundle, Manifest, kind_of, write_bundle
+from ..core.bundle import Bundle, Manifest, write_bundle
 from ..core.errors import UserError, check_known
 from ..core.files import PathLike
 from ..core.seeds import Floats
 from ..edge_client.data import Table
 from ..edge_client.engine import ENGINES
 from ..models import TASKS
-from . import layouts
-from .checking import example_batch
+from . import calibration, layouts
+from .checking import Checker, example_batch
 from .graphs import make_graphs, refusal
 from .onnx_memory import scratch_bytes
 from .sample import describe
 from .subject import Loss, Subject
 from .user_model import build, find_function
-
-_RATE = 0.1
 
 
 @contextmanager
@@ -75,16 +73,14 @@ def export(
             subject = Subject(module, x)
             if (slices := 1 if own_loss else subject.slices()) > 1:
                 subject, y = Subject(module, x[: len(x) // slices]), y[: len(x) // slices]
-            offered = layouts.offered(subject.tensors, k, sweep)
+            offered = layouts.offered(subject.tensors, calibration.spreads(subject), k, sweep)
             graphs = make_graphs(subject, y, rows, own_loss, offered, engines)
+            gradients = Checker(subject, y, rows, own_loss).falls(subject.values)[1]
         except UserError:
             raise
         except Exception as error:
             raise refusal(module, x, error, engines, bool(own_loss)) from error
-    rates = {
-        key: (_RATE if rows.classes else _RATE / 5) / (each.blocks[0].s ** 0.5 if kind_of(key) == "paper" else 1)
-        for key, each in offered.items()
-    }
+    rates = calibration.rates(offered, gradients, bool(rows.classes))
     manifest = Manifest(name, rows, batch_rows, subject.tensors, offered, rates, subject.noise_size, slices)
     scratch = {key.partition("/")[2]: scratch_bytes(graph) for key, graph in graphs.items() if key.startswith("onnx/")}
     manifest = replace(manifest, aliases=subject.aliases, counters=subject.counters, scratch_bytes=scratch)

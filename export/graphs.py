@@ -22,7 +22,7 @@ from .tracing import inference_graph, joint_graph, prediction_graph
 
 log = logging.getLogger(__name__)
 
-_BATCH = ["x", "y", "mask", "noise"]
+_BATCH = ["x", "y", "mask", "noise", "shift"]
 
 
 def make_graphs(

@@ -19,7 +19,7 @@ def _trained_size(tensors: Sequence[Tensor]) -> int:
 def default_k(tensors: Sequence[Tensor]) -> int:
     """A hundredth of the weights. Small models get more, since headers would swamp the saving."""
     d = _trained_size(tensors)
-    return max(d // 100, min(1000, d // 16), min(d, 128))
+    return max(d // 100, min(8000, d // 16), min(d, 128))
 
 
 def _with_the_rest(trained: list[Block], tensors: Sequence[Tensor]) -> Layout:
@@ -29,14 +29,16 @@ def _with_the_rest(trained: list[Block], tensors: Sequence[Tensor]) -> Layout:
     return Layout(tuple(trained))
 
 
-def per_tensor(tensors: Sequence[Tensor], k: int) -> Layout:
+def per_tensor(tensors: Sequence[Tensor], k: int, spreads: Sequence[float]) -> Layout:
     """A block for each tensor, with k shared out by the square root of their sizes, and A of +-1."""
     trained = [tensor for tensor in tensors if tensor.role == "trained"]
     total = sum(tensor.size**0.5 for tensor in trained)
     blocks = []
-    for tensor in trained:
+    for tensor, spread in zip(trained, spreads, strict=False):
         s = _segment_length(tensor, tensor.size**0.5 * total / k)
-        blocks.append(Block(tensor.size, s, "sign" if s > 1 else "one", scale=s**-0.5, grid=_GRID))
+        blocks.append(
+            Block(tensor.size, s, "sign" if s > 1 else "one", scale=s**-0.5, grid=_GRID, stride=spread / s**0.5)
+        )
     return _with_the_rest(blocks, tensors)
 
 
@@ -67,12 +69,14 @@ def dense(tensors: Sequence[Tensor]) -> Layout:
     return _with_the_rest([Block(_trained_size(tensors))], tensors)
 
 
-def offered(tensors: Sequence[Tensor], k: int | None, sweep: Sequence[int] | None) -> dict[str, Layout]:
+def offered(
+    tensors: Sequence[Tensor], spreads: Sequence[float], k: int | None, sweep: Sequence[int] | None
+) -> dict[str, Layout]:
     """The presets' layouts, then ours and the paper's at other sizes. The sweep starts low, where A is large."""
     k = k or default_k(tensors)
-    layouts = {"default": per_tensor(tensors, k), "paper": flat(tensors, k), "fedavg": dense(tensors)}
+    layouts = {"default": per_tensor(tensors, k, spreads), "paper": flat(tensors, k), "fedavg": dense(tensors)}
     for size in (min(16, -(-k // 16)), -(-k // 4), 4 * k) if sweep is None else sweep:
-        for kind, layout in (("default", per_tensor(tensors, size)), ("paper", flat(tensors, size))):
+        for kind, layout in (("default", per_tensor(tensors, size, spreads)), ("paper", flat(tensors, size))):
             if layout not in layouts.values():
                 layouts[f"{kind}-k{size}"] = layout
     return layouts

@@ -13,13 +13,14 @@ def classes_last(output: Tensor, rows: Rows) -> Tensor:
     return output.movedim(1, -1) if first and output.shape[-1] != len(rows.classes) else output
 
 
-def row_losses(output: Tensor, y: Tensor, rows: Rows, own: Loss | None) -> Tensor:
+def row_losses(output: Tensor, y: Tensor, rows: Rows, own: Loss | None, shift: Tensor | None = None) -> Tensor:
     """(n,) cross-entropy if there are classes, and else squared error; or () if `own` gives one number."""
     if own:
         losses = own(output, y)
     elif rows.classes:  # one-hot rows spare the backward pass a scatter
         one_hot = (y[..., None] == torch.arange(len(rows.classes))).to(output.dtype)
-        losses = -(classes_last(output, rows).log_softmax(-1) * one_hot).sum(-1)
+        scores = classes_last(output, rows)
+        losses = -((scores if shift is None else scores + shift).log_softmax(-1) * one_hot).sum(-1)
     else:
         losses = (output.reshape(y.shape) - y).square()
     return losses.reshape(len(y), -1).mean(1) if losses.dim() > 1 else losses

@@ -111,7 +111,7 @@ def _only_multiplied(tensor: fx.Node, fall: fx.Node) -> bool:
 
 
 def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layout: Layout) -> fx.GraphModule:
-    """(each tensor, A, B, x, y, mask, noise) -> (loss, its gradient by B)."""
+    """(each tensor, A, B, x, y, mask, noise, shift) -> (loss, its gradient by B)."""
     out, (*sources, factor), (loss, *falls) = Splicer(), inputs_of(joint), outputs_of(joint)
     copies = {node: out.input(node.meta["val"]) for node in sources[: len(tensors)]}
     a, b = out.input(torch.zeros(layout.a_size)), out.input(torch.zeros(layout.k))
@@ -166,7 +166,7 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
 
 
 def plain_sgd_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor]) -> fx.GraphModule:
-    """(each tensor, x, y, mask, noise, minus the rate) -> each moved tensor after one step, with no MAPO.
+    """(each tensor, x, y, mask, noise, shift, minus the rate) -> each moved tensor after one step, with no MAPO.
 
     Each result follows the last use of its tensor, so an engine can write it over that tensor.
     """

@@ -67,22 +67,27 @@ def _pruned(traced: fx.GraphModule) -> fx.GraphModule:
 
 
 def joint_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
-    """(each tensor, x, y, mask, noise, factor) -> (the mean loss of the unmasked rows, a fall for each moved tensor).
+    """(each tensor, x, y, mask, noise, shift, factor) -> (the mean loss, a fall per moved tensor).
 
     A trained tensor's fall is `factor` times its gradient. A statistic's is its value less its new value.
     """
     forward, roles = _forward(subject, subject.x, True), [tensor.role for tensor in subject.tensors]
 
     def step(*inputs: Tensor) -> Sequence[Tensor]:
-        *values, x, y, mask, noise, factor = inputs
+        *values, x, y, mask, noise, shift, factor = inputs
         output, *statistics = forward(*values, x, mask, noise)
-        losses = row_losses(output, y, rows, loss)
+        losses = row_losses(output, y, rows, loss, shift)
         mean = (losses * mask).sum() / mask.sum() if losses.dim() else losses
         trained = values[: roles.count("trained")]
         falls = [old - new.detach() for old, new in zip(values[len(trained) :], statistics, strict=False)]
         return mean, *torch.autograd.grad(mean, trained, factor, materialize_grads=True), *falls
 
-    rest = torch.ones(len(y)), torch.rand(max(1, subject.noise_size)), torch.ones(())
+    rest = (
+        torch.ones(len(y)),
+        torch.rand(max(1, subject.noise_size)),
+        torch.zeros(len(rows.classes) or 1),
+        torch.ones(()),
+    )
     return _pruned(trace(step, *subject.as_when_trained(subject.values), subject.x, y, *rest))
 
 
