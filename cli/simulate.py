@@ -6,23 +6,23 @@ of one. Every message is still coded, counted and decoded. Memory, CPU time and 
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict
 from typing import Any, BinaryIO
 
-import numpy as np
+from joblib import cpu_count
 
 from ..aggregator.history import History
 from ..aggregator.report import report
 from ..aggregator.rounds import Aggregator
 from ..aggregator.serve import Watch
 from ..aggregator.store import write_run
-from ..core.address import PREFIX, check_name, down_topic, packet_bytes, up_topic
+from ..core.address import PREFIX, down_topic, packet_bytes, up_topic
 from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..core.files import PathLike
-from ..core.messages import Announcement, Usage
+from ..core.messages import Announcement, Answer, Invitation, Update, Usage
 from ..core.replay import Entry
 from ..core.rows import Rows
 from ..edge_client.data import Dataset, Table, prepare
@@ -30,19 +30,42 @@ from ..edge_client.data_source import read_table
 from ..edge_client.device import Device
 from ..edge_client.meter import Activity
 from ..edge_client.trainer import Trainer
+from .simulate_baselines import run_baselines
+from .simulate_splits import Split
 
-_DEVICES = 10
+AlterData = Callable[[str, Dataset], Dataset]
+AlterUpdate = Callable[[str, Update], Update]
+
+
+class _AlteredDevice(Device):
+    """Passes each update through `alter` before it is coded and counted."""
+
+    alter: AlterUpdate | None = None
+
+    def _work(self, invitation: Invitation) -> Answer:
+        answer = super()._work(invitation)
+        return self.alter(self.name, answer) if self.alter and isinstance(answer, Update) else answer
 
 
 class _SimulatedDevice:
     """A device's workspace and model in one."""
 
-    def __init__(self, name: str, data: Dataset, history: History, trainer: Trainer, boot: int, round: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        data: Dataset,
+        history: History,
+        trainer: Trainer,
+        boot: int,
+        round: int,
+        alter: AlterUpdate | None,
+    ) -> None:
         self._name, self._data, self._history, self._trainer = name, data, history, trainer
         self.round = round
         self._bytes_up = self._bytes_down = self._catch_up_bytes = 0
         self._sent: list[bytes] = []
-        self._device = Device(name, boot, self, self._sent.append, say=lambda _: None)
+        self._device = _AlteredDevice(name, boot, self, self._sent.append, say=lambda _: None)
+        self._device.alter = alter
         self._device.connected(0)
 
     def deliver(self, payloads: Sequence[bytes]) -> list[bytes]:
@@ -94,25 +117,10 @@ class _SimulatedDevice:
         self.round = -1
 
 
-def _deal(table: Table, data: Dataset, devices: int | None, seed: int) -> dict[str, Dataset]:
-    """By owner where the file names them, and otherwise at random."""
-    owners = table.owners()
-    if owners and devices in (None, len(owners)):
-        shares = {check_name(name): data.only(rows) for name, rows in owners.items()}
-    else:
-        count = _DEVICES if devices is None else devices
-        if not 1 <= count <= len(data.train):
-            raise UserError(f"{len(data.train)} training rows cannot be dealt to {count} devices. Change --devices.")
-        shuffler = np.random.default_rng(seed)
-        train, test = (np.array_split(shuffler.permutation(rows), count) for rows in (data.train, data.test))
-        shares = {
-            f"{number:0{len(str(count - 1))}}": replace(data, train=rows[0], test=rows[1])
-            for number, rows in enumerate(zip(train, test, strict=True))
-        }
-    for name, share in shares.items():
-        if not len(share.train):
-            raise UserError(f"Every row of {name} in {table.source} is held out. Clear is_test on some.")
-    return shares
+def check_threads(threads: int | None) -> int | None:
+    if threads is not None and not 1 <= threads <= 1024:
+        raise UserError(f"--threads is {threads}. It must be from 1 to 1024.")
+    return threads
 
 
 def simulate(
@@ -122,14 +130,24 @@ def simulate(
     *,
     label: str | None = None,
     devices: int | None = None,
+    split: str | None = None,
+    shards: int | None = None,
+    concentration: float | None = None,
+    baselines: bool = False,
+    threads: int | None = None,
+    alter_data: AlterData | None = None,
+    alter_update: AlterUpdate | None = None,
     test_data: PathLike | Table | None = None,
     watch: Watch | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Run the rounds, or resume those in `out`, and return the report.
 
-    The result is that of an MQTT run with the same settings, names and rows in which no device is absent.
+    The result is that of an MQTT run with the same settings, names and rows in which no device is absent,
+    whatever the number of `threads`. `alter_data` and `alter_update` take a device's name and its rows or its
+    update, and return what to use instead. `alter_update` is called from several threads.
     """
+    dealing, threads = Split(split, devices, shards, concentration), check_threads(threads) or cpu_count()
     opened = Bundle(bundle)
     form = opened.manifest.rows
     table = read_table(data, form, label)
@@ -137,9 +155,16 @@ def simulate(
     mail: dict[str, list[bytes]] = defaultdict(list)
     with (
         write_run(out, opened, settings, simulated=True) as store,
-        ThreadPoolExecutor(os.cpu_count()) as pool,
+        ThreadPoolExecutor(threads) as pool,
     ):
-        shares = _deal(table, rows, devices, store.settings.seed)
+        spread = pool.map if threads > 1 else map
+        if store.round and (began := store.fact("split", asdict(dealing))) != asdict(dealing):
+            given = " ".join(f"--{key.replace('kind', 'split')} {value}" for key, value in began.items() if value)
+            raise UserError(f"This run began with {given or 'the default split'}. Keep that, or give a new --out.")
+        store.set_fact("split", asdict(dealing))
+        shares = dealing.deal(table, rows, store.settings.seed)
+        if alter_data:
+            shares = {name: alter_data(name, share) for name, share in shares.items()}
         if store.settings.min_devices > len(shares):
             raise UserError(f"There are {len(shares)} devices. Lower min_devices.")
         aggregator = Aggregator(
@@ -150,16 +175,17 @@ def simulate(
         fleet = {}
         for name, share in shares.items():
             held = board.members[name].account.round if name in board.members else 0
-            fleet[name] = _SimulatedDevice(name, share, history, trainer, boot, held)
+            fleet[name] = _SimulatedDevice(name, share, history, trainer, boot, held, alter_update)
             mail[name] = []
         now = 0.0
         while not aggregator.done:
             now += not mail  # time passes only while everybody waits
             post = dict(mail)
             mail.clear()
-            replies = list(pool.map(_SimulatedDevice.deliver, map(fleet.__getitem__, post), post.values()))
+            replies = list(spread(_SimulatedDevice.deliver, map(fleet.__getitem__, post), post.values()))
             for name, payloads in zip(post, replies, strict=True):
                 for payload in payloads:
                     board.receive(name, payload, now)
             aggregator.tick(now)
-    return report(out)
+        compared = {"baselines": run_baselines(store, rows, shares, spread)} if baselines else {}
+    return report(out) | compared
