@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..aggregator.pacing import schedule
 from ..aggregator.reporting.quality import fairness
 from ..aggregator.store import Store
 from ..core import codec, replay
@@ -26,9 +27,9 @@ def run_baselines(
 ) -> dict[str, Any]:
     """Scores on the devices' held-out rows. `shares` are parts of `rows`, and `spread` is `map` or a pool's."""
     bundle, settings = store.bundle, store.settings
-    scale = 1 if settings.layout == _DENSE else bundle.manifest.rates[_DENSE] / settings.rate
-    query = "SELECT round, device, rate * ? FROM answers JOIN rounds USING (round) WHERE phase = ? ORDER BY 1, 2"
-    turns: list[Turn] = [tuple(row) for row in store.db.execute(query, (scale, TRAIN))]
+    first_rate = settings.rate if settings.layout == _DENSE else bundle.manifest.rates[_DENSE]
+    updates = store.db.execute("SELECT round, device FROM answers WHERE phase = ? ORDER BY 1, 2", (TRAIN,))
+    turns = [(round, name, first_rate * schedule(settings, round - 1)) for round, name in updates]
     own: dict[str, list[Turn]] = {name: [] for name in shares}
     for turn in turns:
         own[turn[1]].append(turn)
@@ -37,10 +38,10 @@ def run_baselines(
         weights = bundle.initial_weights()
         trainer = Trainer(bundle, _DENSE, weights)
         for round, name, rate in turns:
-            b = trainer.train(data, Training(round, settings.steps, rate, 32), settings.seed, round, name).b
+            b = trainer.train(data, Training(round, settings.steps, rate, codec.Coding()), settings.seed, round, name).b
             if not np.isfinite(b).all():
                 return None
-            entry = replay.Entry(round, codec.encode(b, trainer.layout, 32, settings.seed, round))
+            entry = replay.Entry(round, codec.encode(b, trainer.layout, codec.Coding()))
             replay.replay(weights, trainer.layout, settings.seed, [entry])
         scores = [trainer.score(judge) for judge in judges]
         return scores if all(math.isfinite(score.loss) for score in scores) else None
