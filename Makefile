@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo setup test test-all test-boot lint lock demo-bundle benchmark
+.PHONY: demo setup test test-all test-boot lint lock demo-bundle benchmark learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -29,6 +29,9 @@ lock: .venv/full
 
 benchmark: .venv/full
 	$(BIN)/python benchmarks/against_flower.py $(OPTIONS)
+
+learning: .venv/full
+	$(BIN)/python benchmarks/learning.py $(OPTIONS)
 
 demo-bundle: .venv/full
 	$(BIN)/edgemapo export motion --out cli/demo_data/motion.bundle
