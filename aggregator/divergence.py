@@ -28,7 +28,11 @@ class Trend:
         rise = min(loss, self.running) - self.lowest
         if max(loss, self.running) - self.lowest <= (_HEALTHY - 1) * abs(self.lowest):
             self.healthy_round = round
-        return rise > (_RUNAWAY - 1) * abs(self.lowest) and min(loss, self.running) > self.first + abs(self.first) / 2
+        return (
+            self.count > 2
+            and rise > (_RUNAWAY - 1) * abs(self.lowest)
+            and min(loss, self.running) > self.first + abs(self.first) / 2
+        )
 
     def rolled_back(self, round: int) -> None:
         self.running, self.healthy_round = self.lowest, round

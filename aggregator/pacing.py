@@ -15,6 +15,9 @@ from .settings import Settings
 
 _MEMORY = 0.9  # of the running mean squares, a round
 _LONGEST_STEP = 2.0  # times the pace
+_FURTHEST = 8.0  # times the pace, that a device may go in a round
+_WARM_UP_ROUNDS = 5
+_MOST_BOOST = 1e3  # of one block over the model as a whole
 _MOST_RATE = 30.0  # times the first
 _ENDLESS_ROUNDS = 200  # after which an endless run's steps fall as 1 / sqrt(round)
 
@@ -54,9 +57,13 @@ class Pacer:
         return math.sqrt(self._sizes @ squares / self._sizes.sum())
 
     def _pace(self, round: int) -> float:
+        """A longer run goes slower, since the noise of its steps has longer to add up."""
         settings = self._settings
-        horizon = (_ENDLESS_ROUNDS / max(settings.rounds, _ENDLESS_ROUNDS)) ** H if settings.schedule == "cosine" else 1
-        return settings.pace * horizon * schedule(settings, round) * self.state.caution
+        horizon = (
+            (_ENDLESS_ROUNDS / max(settings.rounds, _ENDLESS_ROUNDS)) ** 0.25 if settings.schedule == "cosine" else 1
+        )
+        warmth = min(1, (round + 1) / _WARM_UP_ROUNDS)
+        return settings.pace * horizon * warmth * schedule(settings, round) * self.state.caution
 
     def rate(self, round: int) -> float:
         settings = self._settings
@@ -68,7 +75,7 @@ class Pacer:
 
     def clip(self, round: int) -> float:
         """The furthest that one local step may move the weights."""
-        return C * self._pace(round) * math.sqrt(self._sizes @ self._strides**2) / self._settings.steps
+        return _FURTHEST * self._pace(round) * math.sqrt(self._sizes @ self._strides**2) / self._settings.steps
 
     def step(self, b: Floats, rate: float, round: int) -> Floats:
         """The mixed B (k,) as it is to be applied. Statistics are left as they are."""
@@ -79,11 +86,7 @@ class Pacer:
         running = _MEMORY * np.array(self.state.squares) + (1 - _MEMORY) * squares if self.state.squares else squares
         self.state.squares = running.tolist()
         lengths = rate * np.sqrt(np.maximum(running, squares / _LONGEST_STEP**2)) + 1e-30
-        own = self._pace(round) * self._strides / lengths
-        common = self._pace(round) * self._overall(self._strides**2) / self._overall(lengths**2)
-        factors = np.minimum(own**BAL * common ** (1 - BAL), 1e3 * common)
+        # A block with next to no gradient, such as a bias before BatchNorm, holds only rounding noise.
+        most = _MOST_BOOST * self._overall(self._strides**2) / self._overall(lengths**2)
+        factors = self._pace(round) * np.minimum(self._strides / lengths, most)
         return b * layout.repeat([*factors.tolist(), 1][: len(layout.parts)])
-
-
-import os
-H, C, BAL = (float(os.environ.get(k, d)) for k, d in (("H", 0.25), ("C", 8), ("BAL", 1)))

@@ -30,7 +30,7 @@ class Settings:
     deadline_s: float = _setting(60.0, "How long to wait for answers. It doubles while rounds miss quorum.", 0.01)
     evaluate_every: int = _setting(10, "Rounds between evaluations; 0 evaluates only at the end.", 0)
     steps: int = _setting(5, "Local steps in a round.", 1, 1e6)
-    pace: float = _setting(0.15, "A round's step, relative to the weights' size; 0 uses rate and server_rate.", 0, 100)
+    pace: float = _setting(0.35, "A round's step, relative to the weights' size; 0 uses rate and server_rate.", 0, 100)
     rate: float = _setting(0.0, "The local step size, or with a pace the first one; 0 takes the bundle's.", 0, 1e6)
     server_rate: float = _setting(1.0, "How much longer the aggregator's step is than the devices' mean.", 1e-3, 1e3)
     schedule: Literal["cosine", "endless", "constant"] = _setting("cosine", "How the steps shrink over the run.")
@@ -54,7 +54,7 @@ class Settings:
     redraw_after: int = _setting(0, "Rounds of warm-up, which keep the first A.", 0)
     variance_decay: float = _setting(0.0, "Anneals the variance of A to 1 / (1 + variance_decay * round).", 0)
     proximal: float = _setting(0.0, "FedProx's mu.", 0, 1e6)
-    logit_adjustment: float = _setting(0.0, "Adds this times the log of a device's class shares to its scores.", 0, 10)
+    logit_adjustment: float = _setting(0.5, "Adds this times the log of a device's class shares to its scores.", 0, 10)
     profile: bool = _setting(False, "Have every device test the memory claim before the first round.")
 
     def __post_init__(self) -> None:

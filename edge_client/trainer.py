@@ -97,7 +97,11 @@ class Trainer:
         a, b = layout.expand(seed, training.draw), np.zeros(layout.k, np.float32)
         rates = layout.per_segment(training.rate, 1, scaled=True)
         guide = codec.decode(training.guide, layout) if training.guide else None
-        shift = self._log_prior(data) * training.logit_adjustment if training.logit_adjustment else None
+        shift = (
+            self._log_prior(data) * training.logit_adjustment
+            if training.logit_adjustment and self.bundle.manifest.rows.classes
+            else None
+        )
         drawn = batches(data.train, self.bundle.manifest.batch_rows, steps + training.exact_loss, seed, round, name)
         losses = []
         with np.errstate(all="ignore"):  # the aggregator hears of divergence, and acts on it
