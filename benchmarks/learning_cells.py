@@ -124,6 +124,7 @@ def run_cell(
     """Simulate, with no cache. Scores are in points, and are means of the `last` of the `evaluations`.
 
     `bytes` is all traffic but the bundle's download. `history` has the scores and costs at each evaluation.
+    Its bytes are those that devices had reported by then, so they lack what each has moved since its last answer.
     """
     bundle, table = bundle_of(task), table_of(task, split)
     dealing, chosen = _options(task, settings, seed)

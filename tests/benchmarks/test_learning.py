@@ -5,6 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from edgemapo.cli.simulate_splits import Split
+from edgemapo.core.codec import Coding
+from edgemapo.edge_client.data import prepare
 from support.task import blobs
 
 
@@ -13,7 +16,7 @@ def bench(monkeypatch, tmp_path, bundle):
     """The benchmark's modules, with a tiny task whose bundle is already in the cache."""
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     monkeypatch.setenv("EDGEMAPO_CACHE", str(tmp_path))
-    parts = {name: importlib.import_module(f"learning_{name}") for name in ("tasks", "studies")}
+    parts = {name: importlib.import_module(f"learning_{name}") for name in ("tasks", "studies", "faults")}
     tasks = parts["tasks"]
     monkeypatch.setitem(tasks.TASKS, "tiny", tasks.Task("tiny", blobs, {"split": "shards", "devices": 10}))
     tasks.cache_folder().mkdir()
@@ -32,10 +35,11 @@ def test_traffic_is_counted_with_and_without_the_bundle(bench, bundle):
     assert result["fedavg_bytes"] == 3 * 10 * 2 * 4 * bundle.manifest.parameters
     assert result["fedavg_bytes"] < result["bytes"] < 1.2 * result["fedavg_bytes"]
     assert result["bytes_with_bundle"] - result["bytes"] == 10 * bundle.path.stat().st_size
-    assert 0.8 * result["bytes"] < result["history"][-1]["bytes"] < result["bytes"]
+    # A device reports an upload, and the download that follows it, with its next answer.
+    assert result["history"][-1]["bytes"] == pytest.approx(result["bytes"] * 2 / 3, rel=0.02)
 
 
-@pytest.mark.parametrize("fault", ["huge update", "false loss", "false rows", "shuffled labels", "rare class"])
+@pytest.mark.parametrize("fault", ["huge update", "false loss", "false rows", "shuffled labels"])
 def test_each_fault_hurts_an_unguarded_run(bench, fault):
     settings = {"rounds": 8, "preset": "fedavg", "rate": 0.1, "weighting": "entropy", "tau": 1.0}
     clean, faulty = (bench.learning.run_cell("tiny", settings, fault=each, last=1) for each in ("none", fault))
@@ -61,3 +65,11 @@ def test_one_command_tunes_caches_and_rewrites_only_its_tables(bench, monkeypatc
     assert text.startswith("Before\n") and "\nAfter\n" in text and "stale" not in text
     assert "| Paper MAPO | 3 | 2 |" in text and "| 0.05 (edge of the grid) |" in text
     assert "Paper MAPO" in (tmp_path / "plots" / "shard-bytes.svg").read_text()
+
+
+def test_one_device_holds_the_rare_class_and_no_test_row(bench, bundle):
+    fault = bench.faults.Fault("rare class", bundle.layout("default"), Coding(), table := blobs(), 0)
+    shares = Split("shards").deal(fault.dealt(), prepare(fault.dealt(), bundle.manifest.rows), 0)
+    rows = {name: fault.data(name, share).train for name, share in shares.items()}
+    assert [name for name in rows if bench.faults.RARE_CLASS in table.y[rows[name]]] == ["0"]
+    assert not table.is_test[rows["0"]].any()
