@@ -27,9 +27,11 @@ def measure(state: Path, data: str, engine: str, steps: int, rate: float) -> dic
     trainer = Trainer(replica.bundle, run.layout, replica.weights, engine=engine)
     rows = LocalRows("timed", data).dataset(replica.bundle.manifest.rows)
 
+    coding = codec.Coding(settings.bits_up, settings.coarseness_up)
+    training = Training(replica.round + 1, steps, rate, coding, clip=1e3, logit_adjustment=settings.logit_adjustment)
+
     def train() -> bytes:
-        b = trainer.train(rows, Training(replica.round + 1, steps, rate, settings.bits_up), run.seed, 0, "timed").b
-        return codec.encode(b, trainer.layout, settings.bits_down, run.seed, 0)
+        return codec.encode(trainer.train(rows, training, run.seed, 0, "timed").b, trainer.layout, coding, run.seed, 0)
 
     def apply(rounds: int) -> None:
         """All that a device does with entries: replay them, store them, and prove the result."""

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from edgemapo.core import codec
+from edgemapo.core.codec import Coding
 from edgemapo.core.errors import UserError
 from edgemapo.core.messages import Fetch, Invitation, Update
-from support.conversation import Conversation, digests
+from support.conversation import Conversation, digests, faults
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def undisturbed(bundle, tmp_path_factory):
 
 
 def not_finite(update, layout):
-    return replace(update, vectors={"b": codec.encode(np.full(layout.k, np.nan, np.float32), layout, 32)})
+    return replace(update, vectors={"b": codec.encode(np.full(layout.k, np.nan, np.float32), layout, Coding())})
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_a_bad_update_is_refused_counted_and_logged(reason, spoil, bundle, tmp_p
     with Conversation(tmp_path, bundle) as talk:
         talk.tamper = tamper
         result = talk.run()
-    assert result["events"] == {f"refused {reason}": 1}
+    assert faults(result) == {f"refused {reason}": 1}
     assert f"'bo': refused {reason}" in caplog.text
     assert result["rounds"] == 6 and digests(result) == {result["model_digest"]}
     assert result["devices"]["ann"]["updates"] == 6 >= result["devices"]["bo"]["updates"]
@@ -79,7 +80,7 @@ def test_a_round_without_quorum_is_tried_again(bundle, tmp_path):
         talk.run(to_round=2)
         talk.stop_device("di")
         result = talk.run()
-    assert result["events"] == {"no quorum": 1} and result["rounds"] == 6
+    assert faults(result) == {"no quorum": 1} and result["rounds"] == 6
 
 
 def test_cohorts_are_sampled(bundle, tmp_path):
@@ -89,9 +90,9 @@ def test_cohorts_are_sampled(bundle, tmp_path):
     assert sum(updates) == 40 and min(updates) > 3 and digests(result) == {result["model_digest"]}
 
 
-@pytest.mark.parametrize(("away", "snapshot"), [(5, False), (70, True)])
+@pytest.mark.parametrize(("away", "snapshot"), [(5, False), (140, True)])
 def test_an_absent_device_takes_the_shorter_way_back(away, snapshot, bundle, tmp_path):
-    with Conversation(tmp_path, bundle, rounds=80) as talk:
+    with Conversation(tmp_path, bundle, rounds=150) as talk:
         talk.run(to_round=2)
         talk.stop_device("di")
         talk.run(to_round=2 + away)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgemapo.core import messages as m
+from edgemapo.core.codec import Coding
 from edgemapo.core.errors import PeerError
 from edgemapo.core.replay import Entry
 from edgemapo.core.transfer import Channel
@@ -16,8 +17,8 @@ STAMP = m.Stamp(9, 0, 3, m.TRAIN)
 @pytest.mark.parametrize(
     "message",
     [
-        m.Invitation(STAMP, b"12345678", 2, (Entry(3, b"\x04"),), m.Training(4, 5, 0.5, 4), receipt="stale"),
-        m.Update(STAMP, m.Usage(1, 2), 30, 0.25, {"b": b"\x04"}),
+        m.Invitation(STAMP, b"12345678", 2, (Entry(3, b"\x04"),), m.Training(4, 5, 0.5, Coding(4)), receipt="stale"),
+        m.Update(STAMP, m.Usage(1, 2), 30, 0.25, 0.5, 5, {"b": b"\x04"}),
         m.Score(STAMP, m.Usage(1, 2), 30, 0.25, (m.Tally(0, 3, 2, 1),)),
         m.Status(1, 0, "fetching", -1),
     ],
@@ -48,7 +49,7 @@ def test_a_large_message_arrives_once_in_small_packets_despite_loss(extra, lost)
     wire, arrived, now, count = [], [], 0.0, 0
     sender = Channel(lambda payload: wire.append((receiver, payload)))
     receiver = Channel(lambda payload: wire.append((sender, payload)), largest_bytes=1 << 22)
-    message = m.Update(STAMP, m.Usage(0, 0), 1, 0.0, {"b": bytes(range(250)) * 1200 + bytes(extra)})
+    message = m.Update(STAMP, m.Usage(0, 0), 1, 0.0, 0.0, 1, {"b": bytes(range(250)) * 1200 + bytes(extra)})
     sender.send(message)
     while wire or receiver.receiving:
         if wire:

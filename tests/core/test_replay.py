@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgemapo.core import codec, seeds
+from edgemapo.core.codec import Coding
 from edgemapo.core.layout import Block, Layout
 from edgemapo.core.replay import Entry, replay
 
@@ -38,7 +39,7 @@ def test_replay_in_one_go_has_the_bits_of_the_rule(seed, bits, scale, count):
     random = np.random.default_rng(seed)
     weights = (np.rint(random.normal(size=70_062) / GRID) * GRID + 0.0).astype(np.float32)
     bs = (random.normal(size=(count, LAYOUT.k)) * scale).astype(np.float32)
-    entries = [Entry(draw, codec.encode(b, LAYOUT, bits, draw)) for draw, b in enumerate(bs)]
+    entries = [Entry(draw, codec.encode(b, LAYOUT, Coding(bits), draw)) for draw, b in enumerate(bs)]
     expected = weights.copy()
     for entry in entries:
         a, b = LAYOUT.expand(seed, entry.draw), codec.decode(entry.b, LAYOUT)

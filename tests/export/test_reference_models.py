@@ -71,6 +71,6 @@ def test_the_profiles_baseline_is_sgd_in_place(name, tmp_path):
     torch.optim.SGD(module.parameters(), lr=0.5).step()
     trainer, tensors = Trainer(bundle, "default", weights), bundle.manifest.views(weights)
     trainer.load("sgd").run_into(
-        [*tensors, *trainer.batch(data, data.train), trainer.noise(), np.array(-0.5, np.float32)], tensors
+        [*tensors, *trainer.batch(data, data.train), *trainer.extras(), np.array(-0.5, np.float32)], tensors
     )
     assert np.abs(weights - parameters_to_vector(module.parameters()).detach().numpy()).max() < 1e-4

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from edgemapo.core import codec, replay, seeds
+from edgemapo.core.codec import Coding
 from edgemapo.core.errors import UserError
 from edgemapo.core.messages import Announcement, bundle_name
 from edgemapo.edge_client.predict import current_model
@@ -24,7 +25,7 @@ def replica(bundle, tmp_path):
 def advance(replica):
     layout, round = replica.bundle.layout("default"), replica.round
     b = (seeds.uniform(layout.k, "test", round).astype(np.float32) - 0.5) / 100
-    replica.apply([replay.Entry(round + 1, codec.encode(b, layout, 4, 3, round))])
+    replica.apply([replay.Entry(round + 1, codec.encode(b, layout, Coding(4), 3, round))])
 
 
 def test_it_predicts_with_the_latest_round_and_leaves_a_torn_entry_alone(replica, tmp_path):

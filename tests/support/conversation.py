@@ -96,3 +96,12 @@ class Conversation:
 
 def digests(result):
     return {device["model_digest"] for device in result["devices"].values()}
+
+
+def faults(result):
+    """The events other than the guards' everyday ones."""
+    return {
+        kind: count
+        for kind, count in result["events"].items()
+        if kind not in ("weight capped", "update shortened", "loss ignored")
+    }
