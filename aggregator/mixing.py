@@ -49,8 +49,11 @@ class Mixer:
         vectors = [updates[name].b for name in names]
         if not self._guards:
             return cohort, vectors, np.ones(len(names))
-        lengths = np.array([self._layout.norm(vector) for vector in vectors])
-        return cohort, vectors, self._guards.shortening(cohort, lengths)
+        factors = self._guards.shortening(cohort, np.array([self._layout.norm(vector) for vector in vectors]))
+        if (last := self._layout.parts[-1]).block.role == "statistics":  # which the norm leaves out
+            lengths = np.array([np.linalg.norm(vector[last.b].astype(float)) for vector in vectors])
+            factors = np.minimum(factors, self._guards.shortening(cohort, lengths))
+        return cohort, vectors, factors
 
     def _unfair(self, cohort: Cohort) -> bool:
         return fair_angle_degrees(cohort.losses_before) > self._settings.theta_degrees
@@ -76,7 +79,7 @@ class Mixer:
         b, weights = combine(settings.aggregation, vectors, weights, factors, self._layout)
         toward = one_step_mean
         if settings.alignment == "prac":  # B / steps stands in for a device's one-step update
-            steps = np.array([updates[name].steps for name in cohort.names])
+            steps = np.minimum([updates[name].steps for name in cohort.names], settings.steps)
             ideal = self._fair_shares(cohort) * (weights @ steps) if self._unfair(cohort) else 1 / len(steps)
             toward = weighted_sum(vectors, factors * ideal / steps)
         if toward is not None:
