@@ -40,6 +40,7 @@ class Settings:
     coarseness_down: float = _setting(2.0, "The same for the mixed B.", 0, 8)
     keep: float = _setting(1.0, "Upload only this share of B: its largest numbers.", 1e-9, 1)
     weighting: str = _setting("entropy", "entropy, rows, uniform, qffl, afl, or your own file.py:function.")
+    loss_from: Literal["before", "after"] = _setting("before", "Entropy weights use the loss at this end of training.")
     tau: float = _setting(0.0, "The temperature of the entropy weights; 0 solves for it each round.", 0)
     tau_decay: float = _setting(0.0, "Anneals a fixed temperature to tau / (1 + tau_decay * round).", 0)
     breadth: float = _setting(0.9, "A solved temperature keeps the entropy of this share of the cohort.", 0.01, 1)
@@ -77,7 +78,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {**_PLAIN, "layout": "paper", "weighting": "uniform"},
     "fedavg": {**_PLAIN, "layout": "fedavg", "weighting": "rows"},
-    "fedeba": {**_PLAIN, "alignment": "full", "tau": 0.1, "exact_loss": True},
+    "fedeba": {**_PLAIN, "alignment": "full", "tau": 0.1, "loss_from": "after", "exact_loss": True},
 }
 
 # These name the run's log, so a resumed run keeps them.

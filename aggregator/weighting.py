@@ -61,7 +61,8 @@ def temperature(cohort: Cohort, losses: Doubles) -> float:
 
 def entropy(cohort: Cohort) -> Doubles:
     """Choose it so that badly served devices count more, by a bounded amount."""
-    return entropy_weights(cohort.rows, cohort.losses, temperature(cohort, cohort.losses))
+    losses = cohort.losses if cohort.settings.loss_from == "after" else cohort.losses_before
+    return entropy_weights(cohort.rows, losses, temperature(cohort, losses))
 
 
 def q_ffl(cohort: Cohort) -> Doubles:

@@ -35,6 +35,7 @@ _FAIRNESS = ("Accuracy", "Variance", "Worst 5%")
 
 _SHARD = [
     Method(OURS, "shard", 2000),
+    Method("Defaults, loss after training", "shard", 2000, {"loss_from": "after"}),
     Method(FEDAVG, "shard", 2000, _DENSE, _RATES),
     Method("8-bit FedAvg", "shard", 2000, _DENSE | {"bits_up": 8, "bits_down": 8}, _RATES),
     Method("Top-k", "shard", 2000, _DENSE | {"keep": 0.01}, _RATES),
@@ -42,9 +43,9 @@ _SHARD = [
 ]
 _DEFAULTS = [
     method
-    for task in ("smartwatch", "uci-har", "smartwatch-torch-init", "uci-har-torch-init")
+    for task in ("smartwatch", "uci-har")
     for method in (Method(OURS, task, 400), Method(FEDAVG, task, 400, _DENSE, (0.03, 0.1, 0.3)))
-]
+] + [Method(OURS, task, 400) for task in ("smartwatch-torch-init", "uci-har-torch-init")]
 _MISBEHAVIOUR = [
     Method(name, "shard", 400, settings, fault=fault)
     for fault in ("none", "huge update", "false loss", "false rows", "shuffled labels")
@@ -58,6 +59,7 @@ _ENTROPY = {"weighting": "entropy"}
 _ABLATION = {
     "Weights by rows": {"weighting": "rows", "alignment": "none"},
     "Entropy weights": _ENTROPY | {"alignment": "none"},
+    "Entropy weights, loss after training": _ENTROPY | {"loss_from": "after"},
     "+ Prac alignment": _ENTROPY | {"alignment": "prac"},
     "+ full alignment": _ENTROPY | {"alignment": "full"},
     "+ gradient alignment only": _ENTROPY | {"alignment": "full", "theta_degrees": 0.0},

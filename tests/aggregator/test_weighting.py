@@ -57,14 +57,16 @@ def test_the_alignments():
     assert fair_angle_degrees(np.array([1.0, 0])) == pytest.approx(45) and fair_angle_degrees(np.ones(2)) < 1e-5
     # p = (1/2, 1/2) and q = (1/3, 2/3); the fair angle is 45 degrees.
     updates = {"a": update([6, 0], before=0), "b": update([0, 6], before=LN2)}
-    unfair, fair = ({"tau": 1.0, "theta_degrees": theta} for theta in (15.0, 60.0))
+    unfair, fair = ({"tau": 1.0, "theta_degrees": theta, "loss_from": "after"} for theta in (15.0, 60.0))
     assert mixer(alignment="prac", **unfair).mix(updates, 0).b == pytest.approx([(3 + 2) / 2, (3 + 4) / 2])
     assert mixer(alignment="prac", **fair).mix(updates, 0).b == pytest.approx([(3 + 1.5) / 2] * 2)
     guide, follow = mixer(alignment="full", **unfair).first_exchange(updates, 0)
     assert follow and guide == pytest.approx([2, 4])
     mean, follow = mixer(alignment="full", **fair).first_exchange(updates, 0)
     assert not follow and mean == pytest.approx([3, 3])
-    assert mixer(alignment="full", alpha=0.25).mix(updates, 0, np.float32([7, -1])).b == pytest.approx([4, 2])
+    assert mixer(alignment="full", alpha=0.25, weighting="rows").mix(
+        updates, 0, np.float32([7, -1])
+    ).b == pytest.approx([4, 2])
 
 
 @pytest.mark.parametrize(("how", "expected"), [("median", [2, 1]), ("trimmed", [7 / 3, 1]), ("krum", [1, 1])])
