@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+PHONE := edge_client/phone
 
-.PHONY: demo setup test test-all test-boot lint lock demo-bundle benchmark learning
+.PHONY: demo setup test test-all test-boot lint phone lock demo-bundle benchmark learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -19,10 +20,16 @@ test-all: .venv/full
 test-boot: .venv/full
 	$(BIN)/pytest -m boot tests/emulation
 
-lint: .venv/full
+lint: .venv/full $(PHONE)/node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+	cd $(PHONE) && npm run --silent lint
+	cd $(PHONE) && node build.mjs node_modules/.dist && diff -rq node_modules/.dist dist \
+		|| { echo "The phone page is not what its source builds. Run: make phone"; exit 1; }
+
+phone: $(PHONE)/node_modules
+	cd $(PHONE) && npm run --silent build
 
 lock: .venv/full
 	$(BIN)/python -m pip list --format=freeze --exclude edgemapo --exclude pip > requirements.lock
@@ -35,6 +42,10 @@ learning: .venv/full
 
 demo-bundle: .venv/full
 	$(BIN)/edgemapo export motion --out cli/demo_data/motion.bundle
+
+$(PHONE)/node_modules: $(PHONE)/package-lock.json
+	cd $(PHONE) && npm ci --no-audit --no-fund
+	touch $@
 
 .venv/plain: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
