@@ -42,8 +42,10 @@ class Account:
         self.bytes_up += up
         self.bytes_down += down
         for span in usage.spans.values():
-            self.cpu_us = (self.cpu_us or 0) + span.cpu_us
-            self.peak_rss_kib = max(self.peak_rss_kib or 0, span.peak_rss_kib)
+            if span.cpu_us is not None:
+                self.cpu_us = (self.cpu_us or 0) + span.cpu_us
+            if span.peak_rss_kib is not None:
+                self.peak_rss_kib = max(self.peak_rss_kib or 0, span.peak_rss_kib)
         return dataclasses.replace(usage, bytes_up=up, bytes_down=down)
 
 

@@ -124,11 +124,14 @@ class Health:
 
 @dataclass(frozen=True)
 class Span:
-    """One kind of activity since the last answer. `millijoules` is None where the meter cannot resolve it."""
+    """One kind of activity since the last answer. `millijoules` is None where the meter cannot resolve it.
+
+    A browser knows neither its CPU time nor its RSS.
+    """
 
     wall_us: int
-    cpu_us: int
-    peak_rss_kib: int
+    cpu_us: int | None
+    peak_rss_kib: int | None
     millijoules: int | None = None
 
 

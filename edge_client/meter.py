@@ -64,8 +64,8 @@ class Meter:
             if wall_us / 1e6 >= self.energy.resolution_s and metered_s >= _COVERED * wall_us / 1e6:
                 millijoules = max(0, round(1000 * (self._reading.joules - before.joules) * wall_us / 1e6 / metered_s))
         if earlier := self._spans.get(self._activity):
-            wall_us, cpu_us = wall_us + earlier.wall_us, cpu_us + earlier.cpu_us
-            peak_kib = max(peak_kib, earlier.peak_rss_kib)
+            wall_us, cpu_us = wall_us + earlier.wall_us, cpu_us + (earlier.cpu_us or 0)
+            peak_kib = max(peak_kib, earlier.peak_rss_kib or 0)
             resolved = millijoules is not None and earlier.millijoules is not None
             millijoules = (millijoules or 0) + (earlier.millijoules or 0) if resolved else None
         self._spans[self._activity] = Span(wall_us, cpu_us, peak_kib, millijoules)
