@@ -69,7 +69,7 @@ function connect({ url, name, password, prefix }: Extract<ToWorker, { type: "sta
   own.on("close", () => refusals < 3 && link("connecting"));
 }
 
-onmessage = ({ data: message }: MessageEvent<ToWorker>) =>
+self.onmessage = ({ data: message }: MessageEvent<ToWorker>) =>
   inTurn(async () => {
     const before = device.obstacle();
     if (message.type === "start") connect(message);
