@@ -1,0 +1,90 @@
+// A data file's rows, checked against the model by the rules of edge_client/data.py.
+import type { RowsForm } from "./contract";
+import { type Column, product, readNpz } from "./npz";
+
+export const HELD_OUT_SHARE = 0.2;
+const MAX_VALUES = 25e6;
+
+export interface Table {
+  x: Float32Array;
+  y: Float32Array;
+  heldOut: Uint8Array;
+}
+
+const isHeldOut = (row: number): boolean => (row * 0.6180339887498949) % 1 >= 1 - HELD_OUT_SHARE;
+const isText = (column: Column): boolean => /^[US]/.test(column.dtype);
+const squeezed = (shape: readonly number[]): string => shape.filter((length) => length !== 1).join();
+
+function checkShape(name: string, column: Column, count: number, shape: readonly number[]): void {
+  if (column.shape[0] === count && squeezed(column.shape.slice(1)) === squeezed(shape)) return;
+  const [found, wanted] = [column.shape.join(", "), [count, ...shape].join(", ")];
+  throw new Error(`${name} has shape (${found}), and the model takes (${wanted}). Reshape it.`);
+}
+
+/** With `below`, the values are tokens. */
+function numbers(name: string, column: Column, { divisor = 1, below = 0 }): Float32Array {
+  if (isText(column)) throw new Error(`${name} holds text, and the model takes numbers. Save it as float32.`);
+  const values = new Float32Array(product(column.shape));
+  if (values.length === 0) throw new Error(`${name} has no rows. Give it one row per example.`);
+  for (let index = 0; index < values.length; index++) {
+    values[index] = Number(column.at(index)) / divisor;
+    const value = values[index];
+    if (below ? Number.isInteger(value) && value >= 0 && value < below : Number.isFinite(value)) continue;
+    const row = Math.floor(index / product(column.shape.slice(1)));
+    const wanted = below ? `whole numbers from 0 to ${below - 1}` : "finite numbers";
+    throw new Error(`Row ${row} of ${name} holds ${value}, and the model takes ${wanted}. Fix or remove such rows.`);
+  }
+  return values;
+}
+
+function targets(y: Column, { classes, target_shape, dtype, tokens }: RowsForm): Float32Array {
+  const areTokens = target_shape.length || (dtype === "int64" && (tokens ?? classes.length) === classes.length);
+  if (!classes.length || (areTokens && !isText(y))) return numbers("y", y, { below: classes.length });
+  const known = new Map(classes.map((name, place) => [name.toLowerCase(), place]));
+  const byPlace = !classes.some((name) => /^\d+$/.test(name));
+  for (const [place, name] of classes.entries()) {
+    known.set(name, place);
+    if (byPlace) known.set(String(place), place);
+  }
+  return Float32Array.from({ length: product(y.shape) }, (_, index) => {
+    const label = String(y.at(index));
+    const place = known.get(label) ?? known.get(label.toLowerCase());
+    if (place !== undefined) return place;
+    const names = classes.slice(0, 20).join(", ");
+    throw new Error(`y holds the label ${label}, and the model's classes are ${names}. Relabel those rows.`);
+  });
+}
+
+export function fileTable(bytes: Uint8Array, form: RowsForm): Table {
+  const { x, y, is_test } = readNpz(bytes);
+  const count = x.shape[0] ?? 0;
+  checkShape("x", x, count, form.shape);
+  checkShape("y", y, count, form.target_shape);
+  if (is_test) checkShape("is_test", is_test, count, []);
+  if (product(x.shape) > MAX_VALUES) {
+    throw new Error(`A phone takes at most ${Math.floor(MAX_VALUES / product(form.shape))} such rows. Give it fewer.`);
+  }
+  // A float32 holds whole numbers exactly up to 2 ** 24.
+  const kind = form.dtype === "int64" ? { below: form.tokens ?? 2 ** 24 } : { divisor: x.dtype === "u1" ? 255 : 1 };
+  return {
+    x: numbers("x", x, kind),
+    y: targets(y, form),
+    heldOut: is_test
+      ? Uint8Array.from(numbers("is_test", is_test, { below: 2 }))
+      : Uint8Array.from({ length: count }, (_, row) => Number(isHeldOut(row))),
+  };
+}
+
+export function joined(tables: Table[]): Table | null {
+  if (tables.length < 2) return tables[0] ?? null;
+  function column<T extends Float32Array | Uint8Array>(name: keyof Table, Kind: new (length: number) => T): T {
+    const whole = new Kind(tables.reduce((length, table) => length + table[name].length, 0));
+    let offset = 0;
+    for (const table of tables) {
+      whole.set(table[name], offset);
+      offset += table[name].length;
+    }
+    return whole;
+  }
+  return { x: column("x", Float32Array), y: column("y", Float32Array), heldOut: column("heldOut", Uint8Array) };
+}
