@@ -50,6 +50,14 @@ class Fleet:
         address = self.facts.aggregator.address
         return address if self.facts.external else dataclasses.replace(address, hosts=("127.0.0.1",))
 
+    @property
+    def phones_folder(self) -> Path:
+        """It exists once a phone has been invited, or the phones' port has been set."""
+        return self.folder / "phones"
+
+    def invitation_path(self, name: str, token_sha256: str) -> Path:
+        return self.phones_folder / "invitations" / f"{check_name(name)}.{token_sha256}"
+
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("devices/*.json"))
 
@@ -71,6 +79,13 @@ class Fleet:
         self.write_access()
 
     def revoke(self, name: str) -> None:
+        """Its open invitations go too, or one of them would let it back in."""
+        pattern = self.invitation_path(name, "?" * 64)
+        invitations = list(pattern.parent.glob(pattern.name))
+        for path in invitations:
+            path.unlink(missing_ok=True)
+        if invitations and not self._path(name).exists():
+            return
         self._require(name)
         self._plug_path(name).unlink(missing_ok=True)
         self._path(name).with_suffix(".revoked").touch()
@@ -125,6 +140,18 @@ class Fleet:
         return read_record(Credential, path, "Restore it from a copy, or delete it and flash that device again.")
 
 
+def check_host(host: str) -> str:
+    if not _HOST.fullmatch(host):
+        raise UserError(f"{host!r} is not a host name or address. Give it bare, such as 192.168.1.20.")
+    return host
+
+
+def check_port(port: int) -> int:
+    if not 0 < port < 65536:
+        raise UserError(f"There is no port {port}. Use 1 to 65535.")
+    return port
+
+
 def init(
     folder: PathLike,
     hosts: Sequence[str],
@@ -142,10 +169,8 @@ def init(
 
     folder, hosts = Path(folder), [hosts] if isinstance(hosts, str) else list(hosts)
     for host in hosts or [""]:
-        if not _HOST.fullmatch(host):
-            raise UserError(f"{host!r} is not a host name or address. Give it bare, such as 192.168.1.20.")
-    if not 0 < port < 65536:
-        raise UserError(f"There is no port {port}. Use 1 to 65535.")
+        check_host(host)
+    check_port(port)
     if ca and not external:
         raise UserError("A fleet with its own broker has its own authority. Drop --ca, or add --external.")
     if any(folder.glob("*")):

@@ -15,6 +15,7 @@ from ..edge_client.data_source import read_table
 from .fleet import Fleet
 from .fleet_status import StatusKeeper
 from .mosquitto import running_mosquitto
+from .phones.watching import welcoming_phones
 from .plugs_metering import PlugMeters
 from .report import report
 from .reporting.dashboard import Dashboard, showing
@@ -28,7 +29,7 @@ Watch = Callable[[Aggregator], None]
 
 @contextmanager
 def fleet_broker(fleet: Fleet) -> Iterator[Address]:
-    """Hold the fleet, and run its broker unless that is someone else's."""
+    """Hold the fleet, run its broker unless that is someone else's, and open its port for phones."""
     with ExitStack() as stack:
         stack.enter_context(lock_folder(fleet.folder, f"Another aggregator is serving {fleet.folder}. Stop it first."))
         if not fleet.facts.external:
@@ -37,6 +38,7 @@ def fleet_broker(fleet: Fleet) -> Iterator[Address]:
             from .announcing import announcing
 
             stack.enter_context(announcing(fleet.facts.announced, fleet.address.port))
+        stack.enter_context(welcoming_phones(fleet))
         yield fleet.address
 
 

@@ -3,21 +3,32 @@
 import getpass
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..core.errors import UserError
+from .options import Json
 
 if TYPE_CHECKING:
     from ..export.flashing.targets import Plan
 
 
+def _refuse(options: Mapping[str, object], target: str) -> None:
+    for option, value in options.items():
+        if value is not None and value is not False:
+            raise UserError(f"{option} does nothing for {target}. Leave it out.")
+
+
 def flash(
     fleet: Annotated[Path, typer.Option(metavar="DIR", help="The folder that `fleet init` made.")],
     target: Annotated[
-        str | None, typer.Argument(help="A mounted boot partition, an .img or .img.xz, ssh://user@host, or a folder.")
+        str | None,
+        typer.Argument(
+            help="A mounted boot partition, an .img or .img.xz, ssh://user@host, a folder, phone or termux."
+        ),
     ] = None,
     name: Annotated[str | None, typer.Option(help="The device's name in the fleet.")] = None,
     device_list: Annotated[Path | None, typer.Option("--list", metavar="CSV", help="Many devices, one a row.")] = None,
@@ -35,8 +46,11 @@ def flash(
     machine: Annotated[str | None, typer.Option(help="aarch64 or x86_64, if not as detected.")] = None,
     ssh_config: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")] = False,
+    host: Annotated[str | None, typer.Option(help="Where a phone finds this machine.")] = None,
+    expires_min: Annotated[float | None, typer.Option(help="How long a phone's code lasts; by default 15.")] = None,
+    json: Json = False,
 ) -> None:
-    """Put a client on a card, an image, an SSH host or a folder."""
+    """Put a client on a card, an image, an SSH host, a folder or a phone."""
     from ..export.flashing.device import WIFI_PASSWORD_VARIABLE
     from .flash import flash
 
@@ -46,6 +60,27 @@ def flash(
 
     if not all("=" in option for option in options or []):
         raise UserError("--set takes a key and a value, as in --set threads=2.")
+    settings = dict(option.split("=", 1) for option in options or [])
+    phone_only = {"--host": host, "--expires-min": expires_min, "--json": json}
+    if target in ("phone", "termux"):
+        unused = {"--list": device_list, "--data-path": data_path, "--hostname": hostname, "--wifi": wifi}
+        unused |= {"--wifi-country": wifi_country, "--ssh-key": ssh_key, "--out": out, "--python": python}
+        unused |= {"--machine": machine, "--ssh-config": ssh_config, "--dry-run": dry_run}
+        _refuse(
+            unused | (phone_only if target == "termux" else {"--data": data, "--set": options}), f"`flash {target}`"
+        )
+        if name is None:
+            raise UserError("A phone needs a name in the fleet. Give --name.")
+        if target == "termux":
+            from .flash_termux import flash_termux
+
+            flash_termux(fleet=fleet, name=name, data=data, options=settings)
+        else:
+            from .flash_phone import flash_phone
+
+            flash_phone(fleet=fleet, name=name, host=host, expires_min=expires_min, json=json)
+        return
+    _refuse(phone_only, "a card, an image, an SSH host or a folder")
     password = os.environ.get(WIFI_PASSWORD_VARIABLE)
     if wifi is not None and password is None and sys.stdin.isatty():
         password = getpass.getpass(f"Password of {wifi} (empty for an open network): ")
@@ -58,7 +93,7 @@ def flash(
         python=python,
         machine=machine,
         ssh_config=ssh_config,
-        options=dict(option.split("=", 1) for option in options or []),
+        options=settings,
         dry_run=dry_run,
         done=show,
         data=data,

@@ -77,6 +77,29 @@ def plug(
     print("It is read from the next time that `edgemapo serve` starts.")
 
 
+@app.command()
+def phones(
+    port: Annotated[int | None, typer.Option(help="The HTTPS port for phones.")] = None,
+    host: Annotated[
+        list[str] | None, typer.Option(help="Where phones find this machine. Repeat it for several.")
+    ] = None,
+    certificate: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own, with its chain, as PEM.")] = None,
+    key: Annotated[Path | None, typer.Option(metavar="FILE", help="The key of your certificate, as PEM.")] = None,
+    fleet_authority: Annotated[bool, typer.Option("--fleet-authority", help="Stop using your certificate.")] = False,
+    fleet: FleetOption = _HERE,
+) -> None:
+    """Show or set the port, the hosts and the certificate that phones see."""
+    from ..aggregator.fleet import Fleet
+    from ..aggregator.phones.site import configure
+    from .flash_phone import trust_steps
+
+    site = configure(
+        Fleet(fleet), port=port, hosts=host or (), certificate=certificate, key=key, fleet_authority=fleet_authority
+    )
+    print(f"Phones reach this fleet at {' or '.join(map(site.origin, site.hosts))}.")
+    print(trust_steps(site.origin(site.hosts[0]), site.fingerprint))
+
+
 def _ago(moment: float | None) -> str:
     if moment is None:
         return "never"
