@@ -42,7 +42,7 @@ def flash_termux(
     if archive_bytes(kit) > MAX_DOWNLOAD_BYTES:
         raise UserError(
             f"With {data}, the kit is over a download's limit of {MAX_DOWNLOAD_BYTES // 10**6} MB. "
-            "Give less data, or write the kit to a folder with --out and copy that."
+            "Give less data, or write the kit to a folder with flash_termux(out=...) and copy that."
         )
     write_archive(kit, archive := io.BytesIO())
     invitation = invite(the_fleet, name, payload=archive.getvalue())
