@@ -1,6 +1,6 @@
 // The phone's motion as 50 Hz samples (acceleration in g, then rotation in rad/s), and windows of them as rows.
-import type { RowsForm } from "./contract";
-import { HELD_OUT_SHARE, type Table } from "./table";
+import type { Rows, RowsForm } from "./contract";
+import { HELD_OUT_SHARE } from "./table";
 
 export const RATE_HZ = 50;
 const CHANNELS = 6;
@@ -30,7 +30,7 @@ export function asRow(samples: Sample[], form: RowsForm): Float32Array {
 }
 
 /** Windows overlap by half. The end of a long enough recording is held out, and no window crosses into it. */
-export function motionTable({ label, samples }: Recording, form: RowsForm): Table | null {
+export function motionTable({ label, samples }: Recording, form: RowsForm): Rows | null {
   const [length, place] = [windowLength(form), form.classes.indexOf(label)];
   if (!length || place < 0 || samples.length < length) return null;
   const tail = samples.length < 3 * length ? 0 : Math.max(length, Math.round(samples.length * HELD_OUT_SHARE));

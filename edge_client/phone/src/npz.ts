@@ -78,12 +78,12 @@ function readNpy(name: string, bytes: Uint8Array): Column {
   };
 }
 
-export function readNpz(bytes: Uint8Array): { x: Column; y: Column; is_test?: Column } {
+export function readNpz(bytes: Uint8Array): { x: Column; y: Column; is_test?: Column; device?: Column } {
   let [unpacked, members] = [0, {} as Record<string, Uint8Array>];
   try {
     members = unzipSync(bytes, {
       filter({ name, originalSize }) {
-        if (!/^(x|y|is_test)\.npy$/i.test(name)) return false;
+        if (!/^(x|y|is_test|device)\.npy$/i.test(name)) return false;
         unpacked += originalSize;
         return unpacked <= MAX_FILE_BYTES;
       },
@@ -92,9 +92,9 @@ export function readNpz(bytes: Uint8Array): { x: Column; y: Column; is_test?: Co
     throw new Error(`This is not an .npz file, and the page reads no other kind, not even CSV. ${EXPECTED}`);
   }
   if (unpacked > MAX_FILE_BYTES) throw new Error(TOO_LARGE);
-  const { x, y, is_test } = Object.fromEntries(
+  const { x, y, is_test, device } = Object.fromEntries(
     Object.entries(members).map(([name, member]) => [name.slice(0, -4).toLowerCase(), readNpy(name, member)]),
   );
   if (!x || !y) throw new Error(`This file does not hold both x and y. ${EXPECTED}`);
-  return { x, y, is_test };
+  return { x, y, is_test, device };
 }

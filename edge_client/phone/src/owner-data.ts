@@ -1,19 +1,22 @@
 // The owner's file and recordings: taking them, keeping them, and making the model's rows of them.
-import type { RowsForm } from "./contract";
+import type { Rows, RowsForm } from "./contract";
 import { listen, motionTable, RATE_HZ, type Recording, windowLength } from "./motion";
 import { MAX_FILE_BYTES, TOO_LARGE } from "./npz";
 import { load, save } from "./saved";
-import { fileTable, joined, type Table } from "./table";
+import { fileTable, joined } from "./table";
 import { complain, element, on, say } from "./view";
 
 const MAX_MOTION_MINUTES = 60;
 
 export class OwnerData {
   form: RowsForm | null = null;
-  table: Table | null = null;
+  table: Rows | null = null;
   private stopRecording: (() => Recording[]) | null = null;
 
-  constructor(private readonly changed: () => void) {
+  constructor(
+    private readonly name: string,
+    private readonly changed: () => void,
+  ) {
     on("file", "change", () => this.takeFile());
     on("record", "click", () => (this.stopRecording ? this.keepRecording() : this.record()));
   }
@@ -46,7 +49,7 @@ export class OwnerData {
     if (!form) return;
     const tables = recordings.map((recording) => motionTable(recording, form));
     try {
-      if (file) tables.push(fileTable(file, form));
+      if (file) tables.push(fileTable(file, form, this.name));
     } catch (error) {
       complain(`The saved file does not fit this model. ${(error as Error).message}`);
     }
@@ -63,7 +66,7 @@ export class OwnerData {
     try {
       if (file.size > MAX_FILE_BYTES) throw new Error(TOO_LARGE);
       const bytes = new Uint8Array(await file.arrayBuffer());
-      fileTable(bytes, this.form); // a bad file must not replace a good one
+      fileTable(bytes, this.form, this.name); // a bad file must not replace a good one
       await save("file", bytes);
     } finally {
       element("file").value = "";

@@ -1,10 +1,10 @@
 // Joins the fleet, and connects the owner's choices and the phone's state to the worker that trains.
-import type { FromWorker, ToWorker } from "./contract";
+import type { FromWorker, Status, ToWorker } from "./contract";
 import { asRow, listen, type Sample, windowLength } from "./motion";
 import { product } from "./npz";
 import { OwnerData } from "./owner-data";
 import { type Credential, load, save } from "./saved";
-import { complain, element, on, predicted, type Status, say, showStatus } from "./view";
+import { complain, element, on, predicted, say, showStatus } from "./view";
 
 declare const WORKER_URL: string;
 
@@ -77,7 +77,7 @@ function predictor(data: OwnerData, ask: (x: Float32Array) => void): (output: Fl
 async function takePart(credential: Credential): Promise<void> {
   const worker = new Worker(WORKER_URL, { type: "module" });
   const tell = (message: ToWorker): void => worker.postMessage(message);
-  const data = new OwnerData(() => tell({ type: "rows", rows: data.table }));
+  const data = new OwnerData(credential.name, () => tell({ type: "rows", rows: data.table }));
   const showPrediction = predictor(data, (x) => tell({ type: "predict", x }));
   const consent = element("consent");
   let status: Status | undefined;

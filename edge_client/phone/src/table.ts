@@ -1,15 +1,9 @@
 // A data file's rows, checked against the model by the rules of edge_client/data.py.
-import type { RowsForm } from "./contract";
+import type { Rows, RowsForm } from "./contract";
 import { type Column, product, readNpz } from "./npz";
 
 export const HELD_OUT_SHARE = 0.2;
 const MAX_VALUES = 25e6;
-
-export interface Table {
-  x: Float32Array;
-  y: Float32Array;
-  heldOut: Uint8Array;
-}
 
 const isHeldOut = (row: number): boolean => (row * 0.6180339887498949) % 1 >= 1 - HELD_OUT_SHARE;
 const isText = (column: Column): boolean => /^[US]/.test(column.dtype);
@@ -55,29 +49,41 @@ function targets(y: Column, { classes, target_shape, dtype, tokens }: RowsForm):
   });
 }
 
-export function fileTable(bytes: Uint8Array, form: RowsForm): Table {
-  const { x, y, is_test } = readNpz(bytes);
+/** The rows that `device` gives to `name`, or all of them if it gives it none. */
+function owned(table: Rows, device: Column, name: string): Rows {
+  const count = table.heldOut.length;
+  const own = Array.from({ length: count }, (_, row) => String(device.at(row)) === name);
+  if (!own.includes(true)) return table;
+  const among = (length: number) => (_: number, index: number) => own[Math.floor(index / (length / count))];
+  const { x, y, heldOut } = table;
+  return { x: x.filter(among(x.length)), y: y.filter(among(y.length)), heldOut: heldOut.filter(among(count)) };
+}
+
+export function fileTable(bytes: Uint8Array, form: RowsForm, name: string): Rows {
+  const { x, y, is_test, device } = readNpz(bytes);
   const count = x.shape[0] ?? 0;
   checkShape("x", x, count, form.shape);
   checkShape("y", y, count, form.target_shape);
   if (is_test) checkShape("is_test", is_test, count, []);
+  if (device) checkShape("device", device, count, []);
   if (product(x.shape) > MAX_VALUES) {
     throw new Error(`A phone takes at most ${Math.floor(MAX_VALUES / product(form.shape))} such rows. Give it fewer.`);
   }
   // A float32 holds whole numbers exactly up to 2 ** 24.
   const kind = form.dtype === "int64" ? { below: form.tokens ?? 2 ** 24 } : { divisor: x.dtype === "u1" ? 255 : 1 };
-  return {
+  const table = {
     x: numbers("x", x, kind),
     y: targets(y, form),
     heldOut: is_test
       ? Uint8Array.from(numbers("is_test", is_test, { below: 2 }))
       : Uint8Array.from({ length: count }, (_, row) => Number(isHeldOut(row))),
   };
+  return device ? owned(table, device, name) : table;
 }
 
-export function joined(tables: Table[]): Table | null {
+export function joined(tables: Rows[]): Rows | null {
   if (tables.length < 2) return tables[0] ?? null;
-  function column<T extends Float32Array | Uint8Array>(name: keyof Table, Kind: new (length: number) => T): T {
+  function column<T extends Float32Array | Uint8Array>(name: keyof Rows, Kind: new (length: number) => T): T {
     const whole = new Kind(tables.reduce((length, table) => length + table[name].length, 0));
     let offset = 0;
     for (const table of tables) {

@@ -1,7 +1,5 @@
 // Puts text on the page, always as text.
-import type { FromWorker, RowsForm } from "./contract";
-
-export type Status = Extract<FromWorker, { type: "status" }>;
+import type { RowsForm, Status } from "./contract";
 
 export const element = <T extends HTMLElement = HTMLInputElement>(id: string): T => document.getElementById(id) as T;
 
@@ -30,11 +28,13 @@ function known<T>(value: T | null | undefined, format: (value: T) => string): st
   return value === null || value === undefined ? "unknown" : format(value);
 }
 
-function headline({ link, state, reason, finished }: Status): string {
+function headline({ link, state, reason, fetched, finished }: Status): string {
   if (link === "refused") return "The fleet refused this phone: it was revoked or replaced. Ask for a new code.";
   if (finished) return "The run is finished.";
   if (link === "connecting") return "Connecting… If this lasts, check the network and the certificate step above.";
-  return `Connected: ${state}${reason ? `. ${reason}` : ""}`;
+  if (state === "declined") return `This phone is sitting out. ${reason}`;
+  if (state === "ready") return "Taking part.";
+  return fetched < 1 ? "Downloading the model…" : "Connected, and waiting for a run.";
 }
 
 export function showStatus(status: Status, batteryLevel: number | undefined): void {
@@ -44,7 +44,7 @@ export function showStatus(status: Status, batteryLevel: number | undefined): vo
   progress.hidden = status.fetched <= 0 || status.fetched >= 1;
   const memory = (performance as { memory?: { usedJSHeapSize: number } }).memory;
   const figures = [
-    ["round", "Round", known(status.round, String)],
+    ["round", "Round", status.round < 0 ? "unknown" : String(status.round)],
     ["loss", "Loss", known(status.loss, (loss) => loss.toFixed(3))],
     ["accuracy", "Accuracy", known(status.accuracy, percent)],
     ["digest", "Model digest", status.digest || "unknown"],
@@ -65,13 +65,9 @@ export function showStatus(status: Status, batteryLevel: number | undefined): vo
   }
 }
 
-/** The likeliest class (of a sequence's last place), or a regression's values in the target's units. */
-export function predicted(output: Float32Array, { classes, target_mean, target_std }: RowsForm): string {
-  if (!classes.length) {
-    const unscaled = (value: number, i: number): number =>
-      target_mean.length ? value * target_std[i % target_std.length] + target_mean[i % target_mean.length] : value;
-    return Array.from(output.subarray(0, 8), (value, i) => unscaled(value, i).toPrecision(4)).join(", ");
-  }
+/** The likeliest class (of a sequence's last place), or a regression's first values. */
+export function predicted(output: Float32Array, { classes }: RowsForm): string {
+  if (!classes.length) return Array.from(output.subarray(0, 8), (value) => value.toPrecision(4)).join(", ");
   const scores = output.subarray(-classes.length);
   const best = scores.reduce((a, b) => Math.max(a, b));
   const total = scores.reduce((sum, score) => sum + Math.exp(score - best), 0);
