@@ -20,6 +20,10 @@ class Proxy:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
+    def cut(self):
+        """Drop the connection that next carries anything down."""
+        self._cut_after_down = self.bytes["down"]
+
     def _accept(self):
         with suppress(OSError):
             while near := self._listener.accept()[0]:
