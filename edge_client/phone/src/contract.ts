@@ -15,6 +15,8 @@ export interface RowsForm {
   columns: { features: string[]; label: string; window: number; stride: number } | null;
 }
 
+export const product = (shape: readonly number[]): number => shape.reduce((total, each) => total * each, 1);
+
 /** Raw values, row after row; the worker scales them as the bundle says. */
 export interface Rows {
   x: Float32Array;

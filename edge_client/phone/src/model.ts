@@ -3,7 +3,7 @@
 import { unzipSync } from "fflate";
 import { env, InferenceSession, Tensor } from "onnxruntime-web/wasm";
 import { type Block, type Coding, decode, expand, type Part, partsOf, sizeOfB, sum, trainedOf } from "./arithmetic";
-import type { Rows, RowsForm } from "./contract";
+import { product, type Rows, type RowsForm } from "./contract";
 
 declare const WASM_URL: string;
 env.wasm.wasmPaths = { wasm: WASM_URL };
@@ -33,7 +33,6 @@ export type Training = [
   guide?: Uint8Array,
 ];
 
-const product = (shape: number[]): number => shape.reduce((total, each) => total * each, 1);
 const floats = (values: Float32Array, shape = [values.length]): Tensor => new Tensor("float32", values, shape);
 const integers = (values: Float32Array, shape: number[]): Tensor =>
   new Tensor("int64", BigInt64Array.from(values, BigInt), shape);

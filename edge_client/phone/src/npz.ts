@@ -1,5 +1,6 @@
 // Reads NumPy's .npz files of numbers or text.
 import { unzipSync } from "fflate";
+import { product } from "./contract";
 
 export const MAX_FILE_BYTES = 100e6;
 export const TOO_LARGE = `A phone takes at most ${MAX_FILE_BYTES / 1e6} MB of data, unpacked. Give it fewer rows.`;
@@ -34,8 +35,6 @@ const READERS: Record<string, Reader> = {
   f4: (view, at, little) => view.getFloat32(at, little),
   f8: (view, at, little) => view.getFloat64(at, little),
 };
-
-export const product = (shape: readonly number[]): number => shape.reduce((a, b) => a * b, 1);
 
 /** Where the value at `index`, counted by rows, lies in an array that is stored by columns. */
 function byColumns(index: number, shape: number[]): number {

@@ -1,7 +1,6 @@
 // Joins the fleet, and connects the owner's choices and the phone's state to the worker that trains.
-import type { FromWorker, Status, ToWorker } from "./contract";
+import { type FromWorker, product, type Status, type ToWorker } from "./contract";
 import { asRow, listen, type Sample, windowLength } from "./motion";
-import { product } from "./npz";
 import { OwnerData } from "./owner-data";
 import { type Credential, load, save } from "./saved";
 import { complain, element, on, predicted, say, showStatus } from "./view";

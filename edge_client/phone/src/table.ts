@@ -1,6 +1,6 @@
 // A data file's rows, checked against the model by the rules of edge_client/data.py.
-import type { Rows, RowsForm } from "./contract";
-import { type Column, product, readNpz } from "./npz";
+import { product, type Rows, type RowsForm } from "./contract";
+import { type Column, readNpz } from "./npz";
 
 export const HELD_OUT_SHARE = 0.2;
 const MAX_VALUES = 25e6;
