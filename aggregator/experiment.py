@@ -58,7 +58,7 @@ def experiment(plan: PathLike, out: PathLike, *, fleet: PathLike, watch: Watch |
             write_file(out / LEDGER, json.dumps(dataclasses.asdict(ledger), indent=1))
 
         # A run of no rounds hands out the bundle, so that no method is charged for it, and finds who is there.
-        warm_up = Run(WARM_UP, "warm-up", Settings(rounds=0, layout=_lightest_layout(grid)))
+        warm_up = Run(WARM_UP, "warm-up", Settings(rounds=0, pace=0.0, layout=_lightest_layout(grid)))
         present = set[str]()
         for index, run in enumerate((warm_up, *grid.runs)):
             folder, outcome = run_folder(out, run.name), ledger.outcomes.get(run.name)

@@ -81,8 +81,8 @@ def _rounded(b: Floats, layout: Layout, coding: Coding, *key: object) -> bytes:
     values = b[: plan.coded_count]
     with np.errstate(all="ignore"):
         steps = np.maximum.reduceat(np.abs(values), plan.starts) / top
-        if coding.coarseness:
-            steps = np.maximum(steps, coding.coarseness * np.sqrt(layout.mean_squares(b)))
+        if coding.coarseness:  # never above the largest value, or a small block would round to nothing
+            steps = np.clip(coding.coarseness * np.sqrt(layout.mean_squares(b)), steps, top * steps)
         steps = np.where(plan.grids > 0, np.ceil(steps / plan.grids) * plan.grids, steps).astype(np.float32)
         # Rounding up to bfloat16 keeps a multiple of the grid, and keeps every value in range.
         halves = np.where(np.isfinite(steps), (steps.view(np.uint32) + 0xFFFF) >> 16, 0x7FC0).astype("<u2")

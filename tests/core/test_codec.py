@@ -66,3 +66,8 @@ def test_a_sparse_b_keeps_its_largest_numbers():
 def test_a_vector_that_inflates_too_far_is_refused():
     with pytest.raises(PeerError, match="does not inflate to"):
         codec.decode(b"\x84" + zlib.compress(bytes(1 << 24), wbits=-15), LAYOUT)
+
+
+def test_coarse_coding_never_silences_a_small_block():
+    layout, b = Layout((Block(1), Block(2))), np.float32([3, 1, -1])
+    assert codec.decode(codec.encode(b, layout, Coding(4, 2.0)), layout) == pytest.approx(b, rel=0.01)

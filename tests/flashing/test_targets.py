@@ -48,7 +48,14 @@ def test_a_kit_is_small_private_and_holds_only_the_client(tmp_path, fleet, pytho
     assert sum(path.stat().st_size for path in files) <= 60e6
     assert not any(path.stat().st_mode & 0o077 for path in (kit, *files))
     wheels = sorted(path.name for path in kit.glob("wheels/*"))
-    assert [name.split("-")[0] for name in wheels] == ["msgpack", "numpy", "onnxruntime", "paho_mqtt", "pillow"]
+    assert [name.split("-")[0] for name in wheels] == [
+        "msgpack",
+        "numpy",
+        "onnxruntime",
+        "paho_mqtt",
+        "pillow",
+        "xxhash",
+    ]
     assert all(f"cp{python.replace('.', '')}" in name and "aarch64" in name for name in wheels[:3])
     assert {name.split("/")[1] for name in zipfile.ZipFile(kit / "edgemapo.zip").namelist()} == {"core", "edge_client"}
     assert read_kit(kit)[0] == Fleet(fleet).credential("pi")
