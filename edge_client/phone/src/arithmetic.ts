@@ -115,7 +115,8 @@ export function encode(b: Float32Array, parts: Part[], [bits = 32, coarseness = 
   (bits === 32 ? [] : trainedOf(parts)).forEach((part, index) => {
     const values = b.subarray(part.b, part.b + part.k);
     const largest = values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
-    const wanted = Math.max(largest / top, coarseness * Math.sqrt(sum(values.map((v) => v * v)) / part.k));
+    const coarse = coarseness * Math.sqrt(sum(values.map((v) => v * v)) / part.k);
+    const wanted = Math.min(largest, Math.max(largest / top, coarse));
     const half = (new Uint32Array(Float32Array.of(wanted).buffer)[0] + 0xffff) >>> 16; // NaN stays NaN
     const step = widen(half) || 1;
     body.set([half & 0xff, half >> 8], 2 * index);
