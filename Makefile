@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 PHONE := edge_client/phone
 
-.PHONY: demo setup test test-all test-boot lint phone lock demo-bundle benchmark learning
+.PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -16,6 +16,9 @@ test: .venv/full
 
 test-all: .venv/full
 	$(BIN)/pytest -m "not boot" $(TESTS)
+
+test-faults: .venv/full
+	EDGEMAPO_SCHEDULES=10000 $(BIN)/pytest tests/faults/test_schedules.py
 
 test-boot: .venv/full
 	$(BIN)/pytest -m boot tests/emulation

@@ -1,5 +1,6 @@
 """Running a graph on ONNX Runtime."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 
@@ -28,6 +29,8 @@ class OnnxGraph:
         # Both of these hold buffers for later nodes: ResNet-18 took 80 to 190 MiB more with them.
         options.enable_mem_pattern = options.enable_mem_reuse = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # A graph may name files to take its constants from. Without this, it could read the working folder.
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
         _share_one_arena()
         options.add_session_config_entry("session.use_env_allocators", "1")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
