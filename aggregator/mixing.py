@@ -51,7 +51,7 @@ class Mixer:
             return cohort, vectors, np.ones(len(names))
         factors = self._guards.shortening(cohort, np.array([self._layout.norm(vector) for vector in vectors]))
         if (last := self._layout.parts[-1]).block.role == "statistics":  # which the norm leaves out
-            lengths = np.array([np.linalg.norm(vector[last.b].astype(float)) for vector in vectors])
+            lengths = np.array([np.linalg.norm(vector[last.b].astype(float)) for vector in vectors], np.float64)
             factors = np.minimum(factors, self._guards.shortening(cohort, lengths))
         return cohort, vectors, factors
 
