@@ -158,8 +158,8 @@ def test_motion_is_recorded_trained_on_and_erased(scene):
     page.click("#consent")
     scene.trains()
     page.click("#live")
-    page.evaluate(MOVE, [0, 3])
-    shows(page, "#prediction", "Your motion: FEL")
+    # The page listens only once the browser has granted the sensors, so the motion goes on until then.
+    until(lambda: page.evaluate(MOVE, [0, 3]) or "Your motion: FEL" in page.inner_text("#prediction"), 60)
     page.screenshot(path=scene.folder / "training.png", full_page=True)
     assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
 
