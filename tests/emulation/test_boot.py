@@ -11,7 +11,7 @@ from edgemapo.aggregator.fleet import Fleet
 from support.processes import until
 
 pytestmark = [pytest.mark.boot, pytest.mark.timeout(1500)]
-ROUNDS = 10
+ROUNDS = 80
 
 
 def test_a_flashed_image_boots_and_trains(bundle, data_file, processes, tmp_path):
