@@ -1,5 +1,6 @@
 """Writes that survive a power cut, and locks that do not survive their process."""
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -26,6 +27,10 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         aside.replace(path)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:  # a failed write names no file, and the user must know which disk is full
+            error.filename = str(path)
+        raise
     finally:
         aside.unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)

@@ -19,6 +19,8 @@ class Download:
 
     def __init__(self, name: str, size: int, sink: BinaryIO, send: Callable[[Fetch], None], now: float) -> None:
         self.name, self.size, self.sink, self._send = name, size, sink, send
+        if sink.seek(0, io.SEEK_END) > size:  # then it is not a part of this
+            sink.truncate(0)
         self._have = self._asked = sink.seek(0, io.SEEK_END)
         self._wait_s = _FIRST_WAIT_S
         self.gone = False

@@ -96,3 +96,4 @@ def client(
                 case Delivery(_, payload):
                     device.receive(payload, time.monotonic())
             device.tick(time.monotonic())
+            folder.tick()

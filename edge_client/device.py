@@ -4,13 +4,17 @@ The rules:
 - It reports its status when it connects, when it is polled, when it has said nothing for a while, and when it
   needs something. It asks for nothing else but chunks.
 - An announcement of another run makes it fetch that run's bundle, unless it has it.
-- An invitation older than the last is dropped, and a repeated one gets the same answer again.
+- An invitation older than the newest is dropped. A connection or an announcement makes it forget the newest,
+  since the run may have been restored from an older copy.
+- An invitation with the stamp and digest of the last gets the same answer again.
 - It works only on weights whose digest is the invitation's. Otherwise it asks for a snapshot.
 - If it cannot work, it declines with the reason, and looks again every few seconds.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, Protocol
 
 from ..core import codec
@@ -52,6 +56,16 @@ log = logging.getLogger(__name__)
 HEARTBEAT_S = 60.0
 _UNANSWERED_S = 5.0
 _REVIEW_S = 5.0
+_MOST_REFUSALS_LOGGED = 50  # in one run
+
+
+class LostBundleError(DeclinedError):
+    """The bundle was whole when the run was joined, and is no longer."""
+
+
+def megabytes(size: int) -> str:
+    """Rounded up, so that freeing this much is enough."""
+    return f"{math.ceil(size / 1e5) / 10:,.1f} MB"
 
 
 class Model(Protocol):
@@ -76,7 +90,10 @@ class Workspace(Protocol):
         ...
 
     def health(self) -> Health | None: ...
-    def begin_download(self, name: str) -> BinaryIO: ...
+    def begin_download(self, name: str) -> BinaryIO:
+        """DeclinedError if there is no room for it."""
+        ...
+
     def end_download(self, name: str) -> None: ...
     def switch(self, activity: Activity, catch_up_bytes: int = 0) -> None: ...
     def usage(self) -> Usage: ...
@@ -99,7 +116,10 @@ class Device:
         self._run: Announcement | None = None
         self._joined: tuple[Model, Trainer] | None = None
         self._download: Download | None = None
+        self._unstored: tuple[str, int] | None = None  # the name and size of a download that the card refused
         self._invitation: Invitation | None = None
+        self._newest: Stamp | None = None
+        self._refusals: set[str] = set()
         self._answer: Answer | None = None
         self._obstacle, self._review_at = "", 0.0
         self._health: Health | None = None
@@ -116,7 +136,7 @@ class Device:
 
     def _greet(self, now: float, interrupted: Download | None) -> None:
         """The aggregator may be a new one, and whatever was under way may be lost."""
-        self._health = None
+        self._health = self._newest = None
         if self._run:
             self._report_health()
         self._report()
@@ -159,8 +179,15 @@ class Device:
             self._decline(error, now)
             self._report()
         except PeerError as error:
-            log.warning("Refused a message from the aggregator: %s.", error)
+            self._heard |= error.reason == "version"  # reporting more often would not help
+            self._log_refusal(f"Refused a message from the aggregator: {error}.")
         self._workspace.switch("transfer")
+
+    def _log_refusal(self, text: str) -> None:
+        """Once only: its cause tends to last, and each line is a write to the card."""
+        if text not in self._refusals and len(self._refusals) < _MOST_REFUSALS_LOGGED:
+            self._refusals.add(text)
+            log.warning("%s", text)
 
     def _send(self, message: Message) -> None:
         self._quiet_since = None
@@ -180,12 +207,17 @@ class Device:
         if not self._obstacle:
             log.warning("Sitting out: %s", error)
         self._obstacle, self._review_at = str(error), now + _REVIEW_S
+        if isinstance(error, LostBundleError):
+            self._joined = None
 
     def _prepare(self, now: float) -> None:
         """Get as close to ready as can be, and note what is in the way."""
         assert self._run
         try:
             if self._joined:
+                if unstored := self._unstored:  # only see that it would fit: the next invitation may name another
+                    with self._storing(*unstored):
+                        self._workspace.begin_download(unstored[0]).close()
                 self._workspace.dataset(self._joined[1].bundle.manifest.rows)
             elif not self._download:
                 self._join(self._run, now)
@@ -197,12 +229,13 @@ class Device:
         if run != self._run:
             self._drop_download()
             self._run, self._joined, self._invitation, self._answer = run, None, None, None
+            self._refusals.clear()
         fetching = self._download
         self._prepare(now)
         self._greet(now, fetching)
 
     def _join(self, run: Announcement, now: float) -> None:
-        self._joined = self._workspace.join(run)
+        self._joined, self._unstored = self._workspace.join(run), None
         if self._joined:
             self._channel.largest_bytes = 4 * self._joined[1].layout.k + 4 * MAX_PAYLOAD_BYTES
             self._workspace.dataset(self._joined[1].bundle.manifest.rows)
@@ -214,17 +247,35 @@ class Device:
         if self._download and self._download.name == name:
             return
         self._drop_download()
-        self._download = Download(name, size, self._workspace.begin_download(name), self._send, now)
+        with self._storing(name, size):
+            self._download = Download(name, size, self._workspace.begin_download(name), self._send, now)
         self._settle_download(now)
+
+    @contextmanager
+    def _storing(self, name: str, size: int) -> Iterator[None]:
+        """A download that the card refuses is given up for now. What has arrived is kept."""
+        self._unstored = name, size
+        try:
+            yield
+        except OSError as error:
+            self._drop_download()
+            what = "the weights" if self._joined else "the bundle"
+            raise DeclinedError(
+                f"Cannot store {what}, {megabytes(size)}: {error.strerror}. Free that much, or check the card."
+            ) from None
+        self._unstored = None
 
     def _drop_download(self) -> None:
         if self._download:
-            self._download.sink.close()
+            with suppress(OSError):  # what it could not write is fetched again
+                self._download.sink.close()
             self._download = None
 
     def _on_chunk(self, chunk: Chunk, now: float) -> None:
-        if self._download:
-            self._download.receive(chunk, now)
+        if download := self._download:
+            with self._storing(download.name, download.size):
+                download.receive(chunk, now)
+                download.sink.flush()
             self._settle_download(now)
 
     def _settle_download(self, now: float) -> None:
@@ -234,7 +285,8 @@ class Device:
             return
         self._drop_download()
         if download.complete:
-            self._workspace.end_download(download.name)
+            with self._storing(download.name, download.size):
+                self._workspace.end_download(download.name)
             if self._joined and self._invitation:
                 self._workspace.switch("catch_up", download.size)
                 self._joined[0].restore(self._invitation.base)
@@ -247,12 +299,13 @@ class Device:
         stamp = invitation.stamp
         if not self._run or stamp.run != self._run.run or not self._joined:
             return self._report()
-        if self._invitation and stamp < self._invitation.stamp:
+        if self._newest and stamp < self._newest:
             return
-        if self._answer and self._answer.stamp == stamp:
+        self._newest, last = stamp, self._invitation
+        if self._answer and last and (last.stamp, last.digest) == (stamp, invitation.digest):
             return self._send(self._answer)
         if invitation.receipt:
-            log.warning("The aggregator refused our last answer: %r.", invitation.receipt)
+            self._log_refusal(f"The aggregator refused our last answer: {invitation.receipt[:50]!r}.")
         self._invitation, self._answer = invitation, None
         self._channel.withdraw()
         model, trainer = self._joined

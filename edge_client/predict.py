@@ -1,26 +1,19 @@
 """Predicting with the model that a device holds. Nothing here writes or locks, so the client can keep running."""
 
-import json
-from itertools import islice
 from pathlib import Path
 
-import msgpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import replay
 from ..core.bundle import PREDICT, Bundle
-from ..core.errors import PeerError, UserError
+from ..core.errors import UserError
 from ..core.files import PathLike
-from ..core.messages import bundle_name, snapshot_name
-from ..core.schema import parse
 from ..core.seeds import Floats
 from .data import Array, model_input
 from .engine import load_graph
-from .state import FORMAT
+from .state import DAMAGE, StoredModel, stored_rounds, stored_run
 
 _ATTEMPTS = 5
-_ENTRIES_AT_ONCE = 100
 
 
 class Predictor:
@@ -63,41 +56,16 @@ class Predictor:
 def current_model(state: PathLike, *, engine: str = "onnx", threads: int = 1) -> Predictor:
     """The latest model in a client's state folder. It is a copy: call again to follow later rounds."""
     folder, cause = Path(state), "it keeps changing"
-    if not (folder / "state.json").is_file():
-        raise UserError(f"{folder} holds no model. Give a client's --state folder, once it has joined a run.")
     for _ in range(_ATTEMPTS):
-        before = _generation(folder)
+        if not (run := stored_run(folder)):
+            raise UserError(f"{folder} holds no model. Give a client's --state folder, once it has joined a run.")
+        rounds = stored_rounds(folder, run)
         try:
-            stored = _read(folder, *before)
-        except (FileNotFoundError, EOFError, KeyError, ValueError, PeerError, msgpack.UnpackException) as error:
+            (model := StoredModel(folder, run)).read()
+            # While these stay the same, the client has only appended entries.
+            if (stored_run(folder), stored_rounds(folder, run)) == (run, rounds):
+                bundle = Bundle(model.bundle.path)
+                return Predictor(bundle, model.weights, model.round, engine=engine, threads=threads)
+        except DAMAGE as error:
             cause = repr(error)
-        else:
-            if _generation(folder) == before:
-                return Predictor(*stored, engine=engine, threads=threads)
     raise UserError(f"Cannot read the model in {folder}: {cause}. Let the client join a run, which mends it.")
-
-
-def _generation(folder: Path) -> tuple[bytes, list[str]]:
-    """While this stays the same, the client has only appended entries."""
-    return (folder / "state.json").read_bytes(), sorted(path.name for path in folder.glob("weights-*"))
-
-
-def _read(folder: Path, state_json: bytes, snapshots: list[str]) -> tuple[Bundle, Floats, int]:
-    run = json.loads(state_json)
-    if run["format"] != FORMAT:
-        raise UserError(f"{folder} was written by a newer edgemapo. Upgrade to read it.")
-    bundle = Bundle(folder / bundle_name(bytes.fromhex(run["bundle_sha256"])))
-    weights = np.empty(bundle.manifest.weight_count, np.float32)
-    round = max((int(name.rpartition("-")[2]) for name in snapshots), default=0)
-    if snapshots:
-        with (folder / snapshot_name(run["run"], round)).open("rb") as file:
-            replay.read_weights(file, weights)
-    else:
-        bundle.initial_weights(into=weights)
-    if (path := folder / f"entries-{round}").exists():
-        with path.open("rb") as file:  # the unpacker stops before an entry that is half written
-            unpacker = msgpack.Unpacker(file, max_buffer_size=weights.nbytes + (1 << 17))
-            while entries := [parse(replay.Entry, plain) for plain in islice(unpacker, _ENTRIES_AT_ONCE)]:
-                replay.replay(weights, bundle.layout(run["layout"]), run["seed"], entries)
-                round += len(entries)
-    return bundle, weights, round

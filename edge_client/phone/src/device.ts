@@ -27,7 +27,8 @@ export class Device {
   readonly owner = { consent: false, rows: null as Rows | null, batteryPercent: null as number | null, failure: "" };
   model: Model | null = null;
   private run: Announcement | null = null;
-  private stamp: Stamp | null = null;
+  private newest: Stamp | null = null;
+  private last: [Stamp, digest: string] | null = null;
   private answer: Uint8Array | null = null;
   private counted = { up: 0, down: 0, catchUp: 0 };
   private savedAt = 0;
@@ -55,6 +56,7 @@ export class Device {
   }
 
   greet(): void {
+    this.newest = null; // the run may have been restored from an older copy
     if (this.run) this.channel.send(pack(KIND.health, "browser", "Browser", this.owner.rows?.heldOut.length ?? null));
     this.report();
     this.channel.retry(true);
@@ -76,7 +78,8 @@ export class Device {
     if (run[0] !== this.run?.[0] || (!this.model && !this.channel.download)) {
       if (this.run) this.counted = { up: this.status.bytesUp, down: this.status.bytesDown, catchUp: 0 };
       await this.model?.close();
-      [this.run, this.model, this.stamp, this.answer, this.channel.download] = [run, null, null, null, null];
+      [this.run, this.model, this.last, this.answer, this.channel.download] = [run, null, null, null, null];
+      this.newest = null;
       Object.assign(this.status, { round: -1, digest: null, finished: false });
       this.owner.failure = "";
       const [sha256, started] = [bytesToHex(run[3]), performance.now()];
@@ -111,10 +114,11 @@ export class Device {
     const [stamp, expected, base, entries = [], , snapshot] = invitation;
     const [{ model, run, status }, started, target] = [this, performance.now(), stamp[2]];
     if (!model || run?.[0] !== stamp[0]) return this.report();
-    const order = this.stamp ? compare(stamp, this.stamp) : 1;
-    if (order < 0) return;
-    if (order === 0 && this.answer) return this.channel.send(this.answer);
-    [this.stamp, this.answer] = [stamp, null];
+    if (this.newest && compare(stamp, this.newest) < 0) return;
+    this.newest = stamp;
+    const isLast = () => this.last && !compare(stamp, this.last[0]) && this.last[1] === bytesToHex(expected);
+    if (this.answer && isLast()) return this.channel.send(this.answer);
+    [this.last, this.answer] = [[stamp, bytesToHex(expected)], null];
     if (status.round < base || status.round > target) {
       if (!snapshot) return this.report();
       return this.channel.fetch(`weights-${run[0]}-${base}`, model.weights.byteLength, async (weights) => {
@@ -122,7 +126,7 @@ export class Device {
         bytesOf(model.weights).set(weights);
         status.round = base;
         this.counted.catchUp += weights.length;
-        await (compare(stamp, this.stamp ?? stamp) ? this.report() : this.invited(invitation));
+        await (isLast() ? this.invited(invitation) : this.report());
       });
     }
     const lacking = entries.slice(status.round - base);
