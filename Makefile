@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 PHONE := edge_client/phone
 
-.PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark learning
+.PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark slow-link learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -39,6 +39,9 @@ lock: .venv/full
 
 benchmark: .venv/full
 	$(BIN)/python benchmarks/against_flower.py $(OPTIONS)
+
+slow-link: .venv/full
+	$(BIN)/python benchmarks/slow_link.py $(OPTIONS)
 
 learning: .venv/full
 	$(BIN)/python benchmarks/learning.py $(OPTIONS)
