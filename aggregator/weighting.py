@@ -1,15 +1,14 @@
 """How much each device's update counts. A weighting is any function from a `Cohort` to shares."""
 
 import math
-import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.errors import UserError, check_known
+from ..core.user_code import find_function
 from .settings import Settings
 
 Doubles = NDArray[np.float64]
@@ -89,15 +88,10 @@ WEIGHTINGS: dict[str, Weighting] = {
 
 def find_weighting(name: str) -> Weighting:
     """One of `WEIGHTINGS`, or `file.py:function`."""
-    file, _, function = name.rpartition(":")
-    if not file:
-        check_known(name, WEIGHTINGS, "a weighting")
-        return WEIGHTINGS[name]
-    if not Path(file).is_file():
-        raise UserError(f"There is no file {file}. Give the weighting as file.py:function.")
-    defined = runpy.run_path(file)
-    check_known(function, [key for key in defined if callable(defined[key])], f"a function in {file}")
-    return defined[function]
+    if ":" in name:
+        return find_function(name, "weighting", WEIGHTINGS)
+    check_known(name, WEIGHTINGS, "a weighting")
+    return WEIGHTINGS[name]
 
 
 def shares(weighting: Weighting, cohort: Cohort) -> Doubles:

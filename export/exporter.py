@@ -14,6 +14,7 @@ from ..core.bundle import Bundle, Manifest, write_bundle
 from ..core.errors import UserError, check_known
 from ..core.files import PathLike
 from ..core.seeds import Floats
+from ..core.user_code import find_function
 from ..edge_client.data import Table
 from ..edge_client.engine import ENGINES
 from ..models import TASKS
@@ -23,7 +24,7 @@ from .graphs import make_graphs, refusal
 from .onnx_memory import scratch_bytes
 from .sample import describe
 from .subject import Loss, Subject
-from .user_model import build, find_function
+from .user_model import build
 
 
 @contextmanager
