@@ -2,14 +2,18 @@
 
 import csv
 import io
+import logging
 import re
 from pathlib import Path
 
 from ...core.errors import UserError, check_known
 from .device import OPTIONS
 
+log = logging.getLogger(__name__)
+
 COLUMNS = ("name", "target", "data", "data_path", "hostname", "wifi", "wifi_password", "wifi_country", "ssh_key")
 _NOTES = ("notes", "remarks", "comment")  # for people, and ignored
+_TOTAL = re.compile(r"(grand |sub-?)?totals?( devices)?:?( \d+)?|sum:?", re.IGNORECASE)
 
 
 def read_list(path: Path) -> list[dict[str, str]]:
@@ -20,9 +24,13 @@ def read_list(path: Path) -> list[dict[str, str]]:
         if header.count(column) > 1:
             raise UserError(f"{path} has two {column} columns. Remove one.")
     devices: dict[str, dict[str, str]] = {}
+    last = max((number for number, cells in rows if "".join(cells).strip()), default=0)
     for number, cells in rows:
         filled = {index: cell for index, cell in enumerate(cells) if cell.strip()}
         if not filled or list(map(_column, cells)) == header:
+            continue
+        if number == last and _TOTAL.fullmatch(next(iter(filled.values())).strip()):  # a spreadsheet's closing row
+            log.warning("%s, row %d is a total, so it is left out. If it is a device, move it up.", path, number)
             continue
         if any(index >= len(header) or not header[index] for index in filled):
             raise UserError(f"{path}, row {number}: a cell has no heading. Add one, or quote text that holds commas.")

@@ -73,11 +73,19 @@ def test_options_take_their_fields_types():
         'name,data_path,wifi\na,/d.npz,"Café; 1,2"\nb,,\n',
         '\ufeffOur Pis\r\n\r\nName; Data Path ;Wi-Fi;\r\n a ;/d.npz;"Café; 1,2";\r\n;;;\r\nb\r\n',
         "NAME\tDATA-PATH\tWIFI\tNotes\na\t/d.npz\tCafé; 1,2\tby the door\nb",
+        'name,data_path,wifi\na,/d.npz,"Café; 1,2"\nb,,\n,,\nTotal,2,,9\n,,\n',
+        'notes,name,data_path,wifi\n,a,/d.npz,"Café; 1,2"\ntotal loss of the last card,b\nGrand total:,2',
     ],
 )
 def test_lists_are_read_as_spreadsheets_save_them(tmp_path, text):
     (path := tmp_path / "list.csv").write_bytes(text.encode())
     assert read_list(path) == [{"name": "a", "data_path": "/d.npz", "wifi": "Café; 1,2"}, {"name": "b"}]
+
+
+@pytest.mark.parametrize("text", ["name\ntotal\ntotal-2", "notes,name\n,total\ntotal loss of its card,total-2"])
+def test_only_a_closing_total_is_left_out(tmp_path, text):
+    (path := tmp_path / "list.csv").write_text(text)
+    assert read_list(path) == [{"name": "total"}, {"name": "total-2"}]
 
 
 @pytest.mark.parametrize(
