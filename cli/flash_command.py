@@ -41,7 +41,10 @@ def flash(
     wifi_country: Annotated[str | None, typer.Option(metavar="CC", help="Two letters, such as GB.")] = None,
     ssh_key: Annotated[Path | None, typer.Option(metavar="FILE", help="A public key that may log in.")] = None,
     options: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A client's option.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="IMG", help="The new image; by default NAME.img.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="The new image, by default NAME.img; for termux, a folder to copy."),
+    ] = None,
     python: Annotated[str | None, typer.Option(metavar="3.N", help="The device's Python, if not as detected.")] = None,
     machine: Annotated[str | None, typer.Option(help="aarch64 or x86_64, if not as detected.")] = None,
     ssh_config: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
@@ -64,17 +67,16 @@ def flash(
     phone_only = {"--host": host, "--expires-min": expires_min, "--json": json}
     if target in ("phone", "termux"):
         unused = {"--list": device_list, "--data-path": data_path, "--hostname": hostname, "--wifi": wifi}
-        unused |= {"--wifi-country": wifi_country, "--ssh-key": ssh_key, "--out": out, "--python": python}
+        unused |= {"--wifi-country": wifi_country, "--ssh-key": ssh_key, "--python": python}
         unused |= {"--machine": machine, "--ssh-config": ssh_config, "--dry-run": dry_run}
-        _refuse(
-            unused | (phone_only if target == "termux" else {"--data": data, "--set": options}), f"`flash {target}`"
-        )
+        unused |= phone_only if target == "termux" else {"--data": data, "--set": options, "--out": out}
+        _refuse(unused, f"`flash {target}`")
         if name is None:
             raise UserError("A phone needs a name in the fleet. Give --name.")
         if target == "termux":
             from .flash_termux import flash_termux
 
-            flash_termux(fleet=fleet, name=name, data=data, options=settings)
+            flash_termux(fleet=fleet, name=name, data=data, options=settings, out=out)
         else:
             from .flash_phone import flash_phone
 

@@ -32,7 +32,7 @@ def flash_termux(
     device = Device(name, data, options=client_options(options or {}))
     kit = termux_kit(device, credential := the_fleet.credential(name))
     if out is not None:
-        if (folder := Path(out)).exists() and any(folder.iterdir()):
+        if (folder := Path(out)).is_file() or any(folder.glob("*")):
             raise UserError(f"{folder} is not empty. Give a new folder for the kit.")
         write_files(kit, folder)
         the_fleet.enrol(credential)
@@ -42,7 +42,7 @@ def flash_termux(
     if archive_bytes(kit) > MAX_DOWNLOAD_BYTES:
         raise UserError(
             f"With {data}, the kit is over a download's limit of {MAX_DOWNLOAD_BYTES // 10**6} MB. "
-            "Give less data, or write the kit to a folder with flash_termux(out=...) and copy that."
+            "Give less data, or write the kit to a folder with --out and copy that."
         )
     write_archive(kit, archive := io.BytesIO())
     invitation = invite(the_fleet, name, payload=archive.getvalue())

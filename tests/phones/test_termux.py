@@ -16,7 +16,7 @@ from edgemapo.aggregator.serve import serve
 from edgemapo.cli.flash_termux import flash_termux
 from edgemapo.core.errors import UserError
 from support.conversation import digests
-from support.processes import program, progress, until
+from support.processes import program, progress, refusal, run, until
 
 # A real phone's current, in the format of Termux:API 0.50, which gives no voltage.
 BATTERY = {"health": "GOOD", "percentage": 64, "plugged": "UNPLUGGED", "status": "DISCHARGING"}
@@ -102,6 +102,13 @@ def test_a_refusal_enrols_nobody(asked, cause, fleet, tmp_path):
     with pytest.raises(UserError, match=cause):
         flash_termux(fleet=fleet.folder, name="ann", out=tmp_path, **asked)
     assert not fleet.names()
+
+
+def test_the_command_writes_a_kit_to_a_folder(fleet, tmp_path):
+    options = ["--fleet", fleet.folder, "--name", "ann", "--out", tmp_path / "kit"]
+    assert "--out does nothing" in refusal("flash", "phone", *options)
+    assert "sh ./kit/install.sh" in run("flash", "termux", *options).stdout
+    assert (tmp_path / "kit/install.sh").exists() and fleet.names() == ["ann"]
 
 
 def test_the_installer_names_what_went_wrong(fleet, phone, tmp_path):
