@@ -30,7 +30,7 @@ def measure(state: Path, data: str, engine: str, steps: int, rate: float) -> dic
     coding = codec.Coding(settings.bits_up, settings.coarseness_up)
     training = Training(replica.round + 1, steps, rate, coding, clip=1e3, logit_adjustment=settings.logit_adjustment)
 
-    def train() -> bytes:
+    def train(coding: codec.Coding = coding) -> bytes:
         return codec.encode(trainer.train(rows, training, run.seed, 0, "timed").b, trainer.layout, coding, run.seed, 0)
 
     def apply(rounds: int) -> None:
@@ -38,7 +38,7 @@ def measure(state: Path, data: str, engine: str, steps: int, rate: float) -> dic
         replica.apply([Entry(replica.round + 1 + index, coded) for index in range(rounds)])
         replica.digest()
 
-    coded, training_s = train(), median_s(train)
+    coded, training_s = train(codec.Coding(settings.bits_down, settings.coarseness_down)), median_s(train)
     update_s = median_s(lambda: apply(1))
     start = time.perf_counter()
     apply(CATCH_UP_ROUNDS)
