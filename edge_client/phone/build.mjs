@@ -34,8 +34,10 @@ function licences() {
     const texts = names.sort().map((name) => readFileSync(`${folder}/${name}`, "utf8"));
     return [`== ${folder.split("node_modules/").pop()} ${entry.version} (${entry.license})`, ...texts].join("\n\n");
   });
-  // The onnxruntime packages carry no licence file.
-  return Buffer.from([readFileSync("onnxruntime-licence.txt", "utf8"), ...notices].join("\n\n"));
+  // The onnxruntime packages carry no licence file, nor the notices of the code that is compiled into the WASM.
+  // onnxruntime-notices.txt is ThirdPartyNotices.txt from the Python wheel of the same version.
+  const [licence, compiledIn] = ["licence", "notices"].map((name) => readFileSync(`onnxruntime-${name}.txt`, "utf8"));
+  return Buffer.from([licence, ...notices, "== Third-party code in onnxruntime", compiledIn].join("\n\n"));
 }
 
 const WASM_URL = asset("ort", "wasm", readFileSync("node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.wasm"));
