@@ -25,7 +25,7 @@ Accepted = Contribution | Score | Proof | Profile
 _EXPECTED = {PROFILE: Profile, EVALUATE: Score, PROBE: Update, TRAIN: Update, FINISH: Proof}
 
 
-def accept(answer: Answer, layout: Layout) -> Accepted:
+def accept(answer: Answer, layout: Layout, classes: int) -> Accepted:
     """The answer ready for use, or PeerError."""
     if not isinstance(answer, _EXPECTED[answer.stamp.phase]):
         raise PeerError("malformed", f"a {type(answer).__name__} does not answer this phase")
@@ -40,6 +40,8 @@ def accept(answer: Answer, layout: Layout) -> Accepted:
     if isinstance(answer, Score):
         if answer.rows < 0 or not all(0 <= t.correct <= min(t.actual, t.predicted) for t in answer.tallies):
             raise PeerError("malformed", "its counts contradict each other")
+        if len(answer.tallies) > classes:
+            raise PeerError("wrong-size", f"it counts {len(answer.tallies)} classes, and the model has {classes}")
         return answer
     if min(answer.rows, answer.steps) < 1 or answer.vectors.keys() != {"b"}:
         raise PeerError("malformed", "an update needs rows, steps and the vector b")

@@ -49,13 +49,14 @@ def participants(store: Store) -> set[str]:
     return {row["device"] for row in store.all("SELECT DISTINCT device FROM answers")}
 
 
-def _cohorts(store: Store) -> list[bytes]:
-    """For each round, a digest of the names whose updates it used."""
-    rows = store.db.execute("SELECT round, device FROM answers WHERE phase = ? ORDER BY round, device", (TRAIN,))
-    return [
-        hashlib.sha256("/".join(row["device"] for row in cohort).encode()).digest()
-        for _, cohort in itertools.groupby(rows, lambda row: row["round"])
-    ]
+def _cohorts(store: Store) -> dict[int, bytes]:
+    """For each round that is stored whole, a digest of the names whose updates it used."""
+    query = "SELECT round, device FROM answers WHERE phase = ? AND round > ? ORDER BY round, device"
+    rows = store.db.execute(query, (TRAIN, store.fact("thinned_to", 0)))
+    return {
+        round: hashlib.sha256("/".join(row["device"] for row in cohort).encode()).digest()
+        for round, cohort in itertools.groupby(rows, lambda row: row["round"])
+    }
 
 
 def _check_cohorts(runs: list[Run], out: Path, notes: list[str]) -> dict[str, bool]:
@@ -70,7 +71,7 @@ def _check_cohorts(runs: list[Run], out: Path, notes: list[str]) -> dict[str, bo
             with read_run(run_folder(out, run.name)) as store:
                 cohorts = _cohorts(store)
             reference = cohorts if reference is None else reference
-            if unlike := [round for round, (a, b) in enumerate(zip(cohorts, reference, strict=False), 1) if a != b]:
+            if unlike := [round for round, cohort in cohorts.items() if reference.get(round, cohort) != cohort]:
                 matched = False
                 notes.append(
                     f"{_label(run)} had other cohorts than {group[0].method} "

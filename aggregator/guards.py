@@ -1,6 +1,7 @@
 """What keeps one device from taking over a round. Medians are the lower ones, which one device in two cannot raise."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ Note = Callable[[str, str, str], None]  # device, kind, detail
 
 
 def _median(values: Doubles) -> float:
-    return float(np.sort(values)[(len(values) - 1) // 2])
+    return statistics.median_low(values.tolist())
 
 
 def capped(weights: Doubles, cap: float) -> Doubles:

@@ -10,6 +10,7 @@ from ..core.errors import PeerError, UserError
 from ..core.files import write_file
 from ..core.messages import MAX_PAYLOAD_BYTES
 from ..core.replay import Entry
+from .best import best_path
 from .store import Store
 
 _PAGE_BYTES = MAX_PAYLOAD_BYTES - 20_000
@@ -38,12 +39,12 @@ class History:
         self.weights = np.empty(self.bundle.manifest.weight_count, np.float32)
         self._rebuild(self.round)
 
-    def _rebuild(self, target: int) -> None:
-        """Make the weights those of round `target`, which must not be before the log's floor."""
-        reached = max((round for round in self._checkpoints if round <= target), default=0)
+    def _rebuild(self, target: int, saved: Path | None = None) -> None:
+        """Make the weights those of round `target`, which must be `saved` or not before the log's floor."""
+        reached = target if saved else max((round for round in self._checkpoints if round <= target), default=0)
         try:
-            if reached or 0 in self._checkpoints:
-                with self.checkpoint_path(reached).open("rb") as file:
+            if saved or reached or 0 in self._checkpoints:
+                with (saved or self.checkpoint_path(reached)).open("rb") as file:
                     replay.read_weights(file, self.weights)
             else:
                 self.bundle.initial_weights(into=self.weights)
@@ -56,6 +57,17 @@ class History:
             whole = False
         if not whole:
             raise UserError(f"The checkpoint or log in {self._store.folder} is damaged. Restore it from a copy.")
+
+    def rewind(self, target: int) -> None:
+        """Hold the model of an earlier round instead, to read it. Nothing may be appended after this."""
+        first = min(round for round in (0, *self._checkpoints) if round >= self._floor)
+        best = target == self._store.fact("best")
+        if not (best or target in (0, *self._checkpoints) or first <= target <= self.round):
+            raise UserError(
+                f"The run does not keep round {target}. Give best, or a round from {first} to {self.round}."
+            )
+        self._rebuild(target, best_path(self._store, target) if best else None)
+        self.round = target
 
     def revert(self, target: int, **round_facts: object) -> int:
         """Commit a round that goes back to `target`, or to the nearest earlier model that is kept; return which.

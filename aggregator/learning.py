@@ -1,6 +1,7 @@
 """What the aggregator asks of a cohort, and what it makes of the answers."""
 
 import dataclasses
+import statistics
 import time
 
 import numpy as np
@@ -45,6 +46,10 @@ class Learner:
         variants = settings.proximal, settings.logit_adjustment, settings.exact_loss
         return Training(draw(settings, round), settings.steps, *steps, *variants)
 
+    def is_on_trial(self, name: str) -> bool:
+        """It has one strike. Only more steps can show whether it has a rare class or wrong labels."""
+        return self._strikes.get(name) == 1
+
     def aligned(self, training: Training, probes: Updates) -> tuple[Training, Floats | None]:
         """After FedEBA+'s first exchange: guide the devices' steps, or else keep their one-step mean for the mix."""
         with np.errstate(all="ignore"):
@@ -59,8 +64,8 @@ class Learner:
         self, training: Training, updates: Updates, one_step_mean: Floats | None
     ) -> tuple[Entry, dict[str, float]] | None:
         """The round's entry and the weights in it, or None if training has diverged."""
-        round, losses = self._history.round, sorted(update.loss_before for update in updates.values())
-        if self._settings.guards and self._trend.has_run_away(losses[(len(losses) - 1) // 2], round):
+        round, loss = self._history.round, statistics.median_low(update.loss_before for update in updates.values())
+        if self._settings.guards and self._trend.has_run_away(loss, round):
             return None
         with np.errstate(all="ignore"):
             b, weights = self._mixer.mix(updates, round, one_step_mean)

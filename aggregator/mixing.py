@@ -1,6 +1,7 @@
 """From a cohort's updates to one B, with FedEBA+'s alignments. Given one A, all of it runs on the k-vectors."""
 
 import math
+import statistics
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -34,6 +35,24 @@ def fair_angle_degrees(losses: Doubles) -> float:
     """The angle between the losses (m,) and the all-ones vector: 0 when every device is served alike."""
     length = float(np.linalg.norm(losses)) * math.sqrt(len(losses))
     return math.degrees(math.acos(min(1.0, max(-1.0, losses.sum() / length)))) if length else 0.0
+
+
+def evened(updates: Updates, steps: int, layout: Layout) -> Updates:
+    """As if each device had done all `steps`, so that neither its weight nor its pull follows its speed.
+
+    Steps add up much as a random walk does, so B grows with the root of their number. Over the steps left out, the
+    loss is taken to fall as it did for the devices that did them.
+    """
+    falls = [u.loss / u.loss_before for u in updates.values() if u.steps >= steps and min(u.loss, u.loss_before) > 0]
+    fall = min(1.0, statistics.median(falls)) if falls else 1.0
+
+    def stretched(update: Contribution) -> Contribution:
+        loss = update.loss * fall ** ((steps - update.steps) / (steps - 1))
+        return update._replace(
+            loss=loss, b=np.nan_to_num(update.b * layout.per_segment(math.sqrt(steps / update.steps), 1))
+        )
+
+    return {name: each if each.steps >= steps else stretched(each) for name, each in updates.items()}
 
 
 class Mixer:
@@ -72,16 +91,16 @@ class Mixer:
 
     def mix(self, updates: Updates, round: int, one_step_mean: Floats | None = None) -> Mix:
         """sum p_i B_i, aligned: (1 - alpha) of it, and alpha of `one_step_mean` or of Prac-FedEBA+'s stand-in."""
-        settings, (cohort, vectors, factors) = self._settings, self._prepared(updates, round)
+        settings = self._settings
+        cohort, vectors, factors = self._prepared(evened(updates, settings.steps, self._layout), round)
         cohort = self._guards.believable(cohort) if self._guards else cohort
         weights = shares(self._weighting, cohort)
         weights = self._guards.bounded_shares(cohort, weights) if self._guards else weights
         b, weights = combine(settings.aggregation, vectors, weights, factors, self._layout)
         toward = one_step_mean
         if settings.alignment == "prac":  # B / steps stands in for a device's one-step update
-            steps = np.minimum([updates[name].steps for name in cohort.names], settings.steps)
-            ideal = self._fair_shares(cohort) * (weights @ steps) if self._unfair(cohort) else 1 / len(steps)
-            toward = weighted_sum(vectors, factors * ideal / steps)
+            ideal = self._fair_shares(cohort) if self._unfair(cohort) else 1 / len(vectors) / settings.steps
+            toward = weighted_sum(vectors, factors * ideal)
         if toward is not None:
             b += self._layout.per_segment(settings.alpha, 0) * (toward - b)
         return Mix(b, dict(zip(cohort.names, weights.tolist(), strict=True)))

@@ -37,6 +37,8 @@ def report(run: PathLike) -> dict[str, Any]:
             "version": store.fact("version"),
             "model_digest": (last_digest or digest(bundle.initial_weights())).hex(),
             "evaluated_round": latest["round"],
+            "best_round": store.fact("best"),
+            "thinned_to_round": store.fact("thinned_to"),
             "metric": metric,
             **{f"{of}{key}": latest[f"{of}{key}"] for key in ("accuracy", "loss") for of in ("", "worst_", "test_")},
             "macro_f1": macro_f1(store, latest["round"]),

@@ -1,6 +1,7 @@
 """Who the devices are, where each stands, and what each has spent."""
 
 import dataclasses
+import heapq
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,11 +12,15 @@ from ..core.transfer import Channel
 from .store import Store
 
 MAX_DEVICES = 20_000
+_BOOTS_REMEMBERED = 4
 
 
 @dataclass
 class Account:
-    """What is stored about a device. `boot_bytes_*` are the totals that its current process last reported."""
+    """What is stored about a device. `boot_bytes_*` are the totals that its current process last reported.
+
+    `step_s` and `score_s` are how long a local step and an evaluation take it, and `lag_s` all the rest of an answer.
+    """
 
     boot: int = 0
     boot_bytes_up: int = 0
@@ -30,9 +35,9 @@ class Account:
     digest: str | None = None
     version: str | None = None
     board: str | None = None
-
-    def rebooted(self, boot: int) -> None:
-        self.boot, self.boot_bytes_up, self.boot_bytes_down = boot, 0, 0
+    step_s: float | None = None
+    score_s: float | None = None
+    lag_s: float = 0.0
 
     def charge(self, usage: Usage) -> Usage:
         """Add `usage` up, and return it with the bytes since the last."""
@@ -51,7 +56,10 @@ class Account:
 
 @dataclass
 class Member:
-    """`state` is the device's own word for it, or "offline", or "silent" once it has missed a deadline."""
+    """`state` is the device's own word for it, or "offline", "incompatible", or "silent" after a missed deadline.
+
+    `overdue` is the last exchange that gave up on it, and when that opened.
+    """
 
     name: str
     channel: Channel
@@ -62,6 +70,30 @@ class Member:
     answered: Stamp | None = None
     heard_at: float | None = None
     health: Health | None = None
+    overdue: tuple[Stamp, float] | None = None
+    comebacks: int = 0
+    _boots: dict[int, tuple[int, int]] = field(default_factory=dict)
+    _second: float = 0.0
+    _messages: int = 0
+
+    def rebooted(self, boot: int) -> None:
+        """Another process speaks under this name. If it has spoken before, that is a comeback, and its bytes go on."""
+        account, self.answered = self.account, None
+        self.comebacks = self.comebacks + 1 if boot in self._boots else 0
+        earlier = self._boots.pop(boot, (0, 0))
+        self._boots[account.boot] = account.boot_bytes_up, account.boot_bytes_down
+        self._boots = dict(list(self._boots.items())[-_BOOTS_REMEMBERED:])
+        account.boot, (account.boot_bytes_up, account.boot_bytes_down) = boot, earlier
+
+    def count_messages(self, now: float, more: int) -> int:
+        """How many it has sent this second, or since it was last invited."""
+        if now - self._second >= 1:
+            self._second, self._messages = now, 0
+        self._messages += more
+        return self._messages
+
+    def invited(self) -> None:
+        self._messages = 0
 
 
 def stored_accounts(store: Store) -> dict[str, Account]:
@@ -73,8 +105,14 @@ def store_account(store: Store, member: Member) -> None:
     store.put("devices", name=member.name, json=json.dumps(vars(member.account)))
 
 
-def sample(names: Iterable[str], count: int, seed: int, round: int) -> list[str]:
-    """A cohort of `count`, or of all if 0. Each device's lot depends on no other's, nor on who came first."""
-    if not count:
-        return sorted(names)
-    return sorted(sorted(names, key=lambda name: seeds.stream(8, "cohort", seed, round, name))[:count])
+def sample(names: Iterable[str], count: int, seed: int, round: int, tenure: int = 1) -> list[str]:
+    """A cohort of `count`, or of all if 0. Each device's lot depends on no other's, nor on who came first.
+
+    A lot holds for `tenure` rounds. Devices draw anew in different rounds, so the cohort changes gradually.
+    """
+
+    def lot(name: str) -> bytes:
+        offset = int.from_bytes(seeds.stream(4, "tenure", seed, name)) % tenure if tenure > 1 else 0
+        return seeds.stream(8, "cohort", seed, (round + offset) // tenure, name)
+
+    return sorted(heapq.nsmallest(count, names, key=lot) if count else names)

@@ -13,25 +13,26 @@ from ..core.messages import EVALUATE, FINISH, PROBE, PROFILE, TRAIN, Profile, Sc
 from ..core.schema import field_values
 from ..edge_client.data import Table, prepare
 from ..edge_client.trainer import Scored, Trainer
+from . import speeds
+from .best import keep_if_best
+from .exchange import Exchange
 from .history import History
 from .learning import Learner
-from .mixing import Contribution
 from .roster import sample
 from .spending import record_energy, usage_columns
 from .store import TEST_SET, Store
-from .switchboard import Exchange, Publish, Switchboard
+from .switchboard import Publish, Switchboard
+from .thinning import Thinner
+from .timetable import Timetable
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Waiting = Generator[None, None, T]
 _GATHER_S = 2.0
+_IDLE_COMMIT_S = 5.0
 _DIVERGED_ATTEMPTS = 2
-_PROFILE_PATIENCE = 30  # deadlines
-
-
-def _updates(exchange: Exchange) -> dict[str, Contribution]:
-    return {name: each for name, each in exchange.answers.items() if isinstance(each, Contribution)}
+_PROFILE_PATIENCE, _MOST_PATIENCE = 30, 64  # deadlines
 
 
 class Aggregator:
@@ -50,38 +51,46 @@ class Aggregator:
         self.history = History(store)
         self.switchboard = Switchboard(store, self.history, publish)
         self._learner = Learner(store, self.history, partial(self.switchboard.note, loudly=False))
-        self.done = False
+        self.timetable, self.done = Timetable(store), False
+        self._thinner = None if store.fact("simulated") else Thinner(store)  # baselines repeat a simulation's cohorts
         self._test = None
         if test_data:
             data = prepare(test_data, self.history.bundle.manifest.rows)
             if test_data.is_test is None:
                 data = data.all_held_out()
             self._test = Trainer(self.history.bundle, self.settings.layout, self.history.weights), data
-        self._attempt, self._now = store.fact("attempt", -1), 0.0
+        self._attempt, self._turnout, self.now = store.fact("attempt", -1), store.fact("turnout", 1.0), 0.0
         self._script = self._run()
 
     def tick(self, now: float) -> None:
-        self._now = now
+        self.now = now
         self.switchboard.tick(now)
         self.done = next(self._script, True) is True
 
     def _run(self) -> Waiting[None]:
-        settings, history = self.settings, self.history
+        settings, history, board = self.settings, self.history, self.switchboard
         self.store.set_fact("finished", False)
         self._next_attempt()
         yield from self._gather()
         if settings.profile and not self.store.one("SELECT 1 FROM profiles"):
-            names = self.switchboard.names("ready", "fetching", "declined")
+            names = board.names("ready", "fetching", "declined")
             self._record((yield from self._exchange(PROFILE, names, patience=_PROFILE_PATIENCE)))
-        while True:
-            last = history.round >= settings.rounds
+        while not (history.round >= settings.rounds or self.timetable.is_over()):
             due = history.round and settings.evaluate_every and history.round % settings.evaluate_every == 0
-            if (last or due) and not self.store.one("SELECT 1 FROM scores WHERE round = ?", history.round):
-                yield from self._evaluate(last)
-            if last:
-                break
+            if due and not self._scorers():
+                yield from self._evaluate(sample(board.names("ready"), settings.panel, settings.seed, -1))
+                if self.timetable.is_over():
+                    break
+            if self._thinner:
+                self._thinner.tidy()
+            yield from self._idle(lambda: self.timetable.is_out_of_time() or self.timetable.may_start(self.now))
             yield from self._train()
-        present = self.switchboard.names("ready", "fetching", "silent", "declined")
+        yield from self._roll_call()
+        if not (scorers := self._scorers()) or scorers <= settings.panel < len(board.members):
+            if scorers:  # only the panel has scored this round
+                self._next_attempt()
+            yield from self._evaluate(board.names("ready", "fetching"))
+        present = board.names("ready", "fetching", "silent", "declined")
         self._record((yield from self._exchange(FINISH, present)))
         self.store.set_fact("finished", True)
         self.store.commit()
@@ -92,52 +101,98 @@ class Aggregator:
         self.store.set_fact("attempt", self._attempt)
         self.store.commit()
 
-    def _pause(self, duration_s: float, unless: Callable[[], object] = lambda: False) -> Waiting[None]:
-        until = self._now + duration_s
-        while self._now < until and not unless():
+    def _scorers(self) -> int:
+        return self.store.one("SELECT count(*) FROM scores WHERE round = ?", self.history.round)
+
+    def _idle(self, until: Callable[[], object]) -> Waiting[None]:
+        """Between exchanges."""
+        commit_at = self.now + _IDLE_COMMIT_S
+        while not until():
+            if self.now >= commit_at:  # so that a report shows what was noted meanwhile
+                commit_at = self.now + _IDLE_COMMIT_S
+                self.store.commit()
             yield
+
+    def _pause(self, duration_s: float) -> Waiting[None]:
+        end = self.now + duration_s
+        return self._idle(lambda: self.now >= end)
 
     def _gather(self) -> Waiting[None]:
         """A new run waits for `min_devices`. A resumed one does not wait for ever for a device that has died."""
         board, settings = self.switchboard, self.settings
-        wanted = settings.min_devices or 1
+        wanted, began = settings.min_devices or 1, self.now
         log.info("Waiting for %d device%s.", wanted, "s" * (wanted > 1))
-        patience_s = settings.deadline_s if self.history.round else math.inf
-        yield from self._pause(patience_s, unless=lambda: len(board.names("ready")) >= wanted)
+
+        def gathered() -> bool:
+            bounded = self.history.round or self.timetable.is_out_of_time()
+            return len(board.names("ready")) >= wanted or bool(bounded and self.now >= began + settings.deadline_s)
+
+        yield from self._idle(gathered)
         if not settings.min_devices:
             yield from self._pause(_GATHER_S)
 
+    def _roll_call(self) -> Waiting[None]:
+        """A device that we take to be gone may only have been unheard, and should get the last model too."""
+        board, end = self.switchboard, self.now + _GATHER_S
+        board.poll(board.names("offline", "silent"), self._stamp(EVALUATE))
+        yield from self._idle(lambda: self.now >= end or not board.names("offline", "silent"))
+
+    def _stamp(self, phase: int) -> Stamp:
+        return Stamp(self.switchboard.announcement.run, self._attempt, self.history.round, phase)
+
     def _exchange(
-        self, phase: int, names: list[str], training: Training | None = None, patience: float = 1
+        self,
+        phase: int,
+        names: list[str],
+        training: Training | None = None,
+        patience: float = 1,
+        enough: float = math.inf,
     ) -> Waiting[Exchange]:
-        board = self.switchboard
-        stamp = Stamp(board.announcement.run, self._attempt, self.history.round, phase)
-        board.open(exchange := Exchange(stamp, names, self.settings.deadline_s * patience, training))
+        board, settings = self.switchboard, self.settings
+        stamp = self._stamp(phase)
+        exchange = Exchange(
+            stamp, names, settings.deadline_s * patience, settings.grace_s * patience, training, enough=enough
+        )
+        if training and settings.fit_steps:
+            accounts = {name: board.members[name].account for name in names}
+            exchange.steps = speeds.fitted_steps(
+                accounts, training.steps, settings.deadline_s, self._learner.is_on_trial
+            )
+        board.open(exchange)
         while exchange.owing:
             yield
         board.exchange = None
         return exchange
 
     def _train(self) -> Waiting[None]:
-        """Commit one round, in as many attempts as it takes."""
+        """Commit one round, in as many attempts as it takes, unless the run's time is up first."""
         settings, board, learner, round = self.settings, self.switchboard, self._learner, self.history.round
         patience, not_finite, failed = 1, 0, set[str]()
         while True:
-            while not (ready := set(board.names("ready"))):
-                yield
-            cohort = sample(ready - failed or ready, settings.per_round, settings.seed, round)
+            yield from self._idle(lambda: self.timetable.is_out_of_time() or board.names("ready"))
+            if self.timetable.is_out_of_time():
+                return
+            ready, count = set(board.names("ready")), speeds.over_selected(settings, self._turnout)
+            cohort = sample(ready - failed or ready, count, settings.seed, round, settings.tenure)
+            quorum = max(1, settings.quorum * min(settings.per_round or len(cohort), len(cohort)))
+            enough = max(quorum, min(settings.per_round or math.inf, int(self._turnout * len(cohort) + 0.5)))
             training, one_step_mean, probe = learner.training(), None, None
             if settings.alignment == "full":
-                probe = yield from self._exchange(PROBE, cohort, replace(training, steps=1, exact_loss=False), patience)
-                if probes := _updates(probe):
+                probing = replace(training, steps=1, exact_loss=False)
+                probe = yield from self._exchange(PROBE, cohort, probing, patience, enough)
+                if probes := probe.updates:
                     training, one_step_mean = learner.aligned(training, probes)
-            exchange = yield from self._exchange(TRAIN, list(probe.answers) if probe else cohort, training, patience)
-            refusals, updates = exchange.refusals | (probe.refusals if probe else {}), _updates(exchange)
-            if len(updates) >= max(1, settings.quorum * len(cohort)):
+            exchange = yield from self._exchange(
+                TRAIN, list(probe.answers) if probe else cohort, training, patience, enough
+            )
+            refusals, updates = exchange.refusals | (probe.refusals if probe else {}), exchange.updates
+            if len(updates) >= quorum:
                 if prepared := learner.prepare(training, updates, one_step_mean):
                     if probe:
                         self._record(probe)
                     self._record(exchange, prepared[1])
+                    self._turnout = speeds.next_turnout(self._turnout, len(updates), len(cohort))
+                    self.store.set_fact("turnout", self._turnout)
                     learner.commit(prepared[0], training, updates, len(cohort))
                     return self._watch(self)
                 break
@@ -146,7 +201,8 @@ class Aggregator:
             if not_finite >= _DIVERGED_ATTEMPTS:
                 break
             failed |= refusals.keys()
-            patience *= 2 if exchange.late or (probe and probe.late) else 1
+            if exchange.late or (probe and probe.late):
+                patience = min(2 * patience, _MOST_PATIENCE)
             self._next_attempt()
             yield from self._pause(min(1.0, settings.deadline_s))
         if not learner.roll_back():
@@ -157,9 +213,8 @@ class Aggregator:
             )
         self._watch(self)
 
-    def _evaluate(self, last: bool) -> Waiting[None]:
-        states = ("ready", "fetching") if last else ("ready",)
-        exchange = yield from self._exchange(EVALUATE, self.switchboard.names(*states))
+    def _evaluate(self, names: list[str]) -> Waiting[None]:
+        exchange = yield from self._exchange(EVALUATE, names)
         self._record(exchange)
         scores: dict[str, Score | Scored] = {
             name: each for name, each in exchange.answers.items() if isinstance(each, Score)
@@ -177,7 +232,7 @@ class Aggregator:
                 accuracy=sum(tally.correct for tally in score.tallies) / labels if labels else None,
                 tallies=json.dumps([field_values(tally) for tally in score.tallies]),
             )
-        self.store.commit()
+        keep_if_best(self.store, self.history.round, self.history.weights)
         self._watch(self)
 
     def _record(self, exchange: Exchange, weights: dict[str, float] | None = None) -> None:

@@ -10,7 +10,8 @@ from ..core.address import AGGREGATOR, Address, down_topic, up_topic
 from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..core.files import PathLike, lock_folder
-from ..core.link import Connection, Delivery, Link
+from ..core.inbox import Connection, Delivery
+from ..core.link import Link
 from ..edge_client.data_source import read_table
 from .fleet import Fleet
 from .fleet_status import StatusKeeper
@@ -21,10 +22,12 @@ from .report import report
 from .reporting.dashboard import Dashboard, showing
 from .rounds import Aggregator
 from .store import write_run
+from .timetable import parse_every, parse_until, set_timetable
 
 log = logging.getLogger(__name__)
 
 Watch = Callable[[Aggregator], None]
+_RIVAL_S = 1.0
 
 
 @contextmanager
@@ -51,6 +54,8 @@ def serve(
     port: int = 1883,
     ca: PathLike | None = None,
     test_data: PathLike | None = None,
+    every: str | float | None = None,
+    until: str | float | None = None,
     dashboard: Dashboard | None = None,
     watch: Watch | None = None,
     on_tick: Watch | None = None,
@@ -59,16 +64,19 @@ def serve(
     """Run the rounds, or resume those in `out`, and return the report.
 
     With neither a `fleet` folder nor a `broker` URL, a broker starts on loopback at `port`.
+    Rounds start at least `every` apart, such as "10m". `until` ends the run: "7d", "06:00", a date, or "95%".
     With `dashboard`, the live page and the Prometheus endpoint are served there.
     `watch` is called after each committed round and evaluation, and `on_tick` at least five times a second;
     either can end the run by raising.
     """
     if fleet and broker:
         raise UserError("Give --fleet or --broker, not both. `fleet init --external` ties a fleet to your broker.")
+    timetable = None if every is None else parse_every(every), None if until is None else parse_until(until)
     opened, members = Bundle(bundle), Fleet(fleet) if fleet else None
     table = read_table(test_data, opened.manifest.rows) if test_data else None
     with ExitStack() as stack:
         store = stack.enter_context(write_run(out, opened, settings))
+        set_timetable(store, *timetable, rounds_chosen=settings.get("rounds") is not None)
         if members:
             address = stack.enter_context(fleet_broker(members))
         elif broker:
@@ -86,17 +94,23 @@ def serve(
             watch=watch,
         )
         stack.enter_context(link)
+        if (broker or (members and members.facts.external)) and link.is_rivalled(_RIVAL_S):
+            raise UserError(
+                f"Another aggregator is serving {address}: it took the connection back. "
+                "Stop it first, or give this run another prefix in the broker's URL."
+            )
         keeper = members and stack.enter_context(closing(StatusKeeper(members, aggregator.switchboard.members)))
         log.info("Serving %s from round %d at %s.", opened.manifest.name, store.round, address)
         if dashboard:
             stack.enter_context(showing(aggregator, dashboard, members.names() if members else ()))
         while not aggregator.done:
-            match link.receive(timeout_s=0.2):
-                case Connection():
-                    aggregator.switchboard.connected()
-                case Delivery(topic, payload):
-                    if not plugs.receive(topic, payload, aggregator.switchboard, time.monotonic()):
-                        aggregator.switchboard.receive(topic.rpartition("/")[2], payload, time.monotonic())
+            for event in link.receive_all(timeout_s=0.2):  # or what came in time could be judged late
+                match event:
+                    case Connection():
+                        aggregator.switchboard.connected()
+                    case Delivery(topic, payload):
+                        if not plugs.receive(topic, payload, aggregator.switchboard, time.monotonic()):
+                            aggregator.switchboard.receive(topic.rpartition("/")[2], payload, time.monotonic())
             aggregator.tick(time.monotonic())
             if keeper:
                 keeper.tick(time.monotonic())

@@ -10,6 +10,8 @@ from ..core.codec import BITS
 from ..core.errors import UserError, check_known
 from ..core.schema import parse
 
+ENDLESS = 10**9  # the rounds of a run that only `--until` ends
+
 
 def _setting(default: Any, meaning: str, least: float | None = None, most: float = math.inf) -> Any:
     return field(default=default, metadata={"meaning": meaning, "least": least, "most": most})
@@ -26,9 +28,14 @@ class Settings:
     seed: int = _setting(0, "Seeds A, the cohorts, the batches and the rounding.", 0, 2**32)
     min_devices: int = _setting(0, "Devices to wait for; 0 starts two seconds after the first.", 0)
     per_round: int = _setting(0, "Devices sampled in a round; 0 is all that are online.", 0)
-    quorum: float = _setting(0.5, "The share of a cohort that must answer.", 0, 1)
-    deadline_s: float = _setting(60.0, "How long to wait for answers. It doubles while rounds miss quorum.", 0.01)
+    spare: float = _setting(1.0, "Sample up to this share more, to make up for devices that drop out.", 0, 100)
+    tenure: int = _setting(1, "Rounds for which a sampled device stays in the cohort.", 1)
+    quorum: float = _setting(0.5, "The share of a cohort that must answer, spares apart.", 0, 1)
+    deadline_s: float = _setting(60.0, "The longest wait for answers. It doubles while rounds miss quorum.", 0.01)
+    grace_s: float = _setting(5.0, "Give up on a device this long after twice its usual time.", 0)
+    fit_steps: bool = _setting(True, "Give a slow device fewer local steps, so that it keeps up.")
     evaluate_every: int = _setting(10, "Rounds between evaluations; 0 evaluates only at the end.", 0)
+    panel: int = _setting(500, "Devices that evaluate, except at the end; 0 is all.", 0)
     steps: int = _setting(5, "Local steps in a round.", 1, 1e6)
     pace: float = _setting(0.35, "A round's step, relative to the weights' size; 0 uses rate and server_rate.", 0, 100)
     rate: float = _setting(0.0, "The local step size, or with a pace the first one; 0 takes the bundle's.", 0, 1e6)
@@ -58,6 +65,10 @@ class Settings:
     logit_adjustment: float = _setting(0.5, "Adds this times the log of a device's class shares to its scores.", 0, 10)
     profile: bool = _setting(False, "Have every device test the memory claim before the first round.")
 
+    @property
+    def planned_rounds(self) -> int | None:
+        return None if self.rounds == ENDLESS else self.rounds
+
     def __post_init__(self) -> None:
         for setting in dataclasses.fields(self):
             least, most, value = (
@@ -73,7 +84,7 @@ class Settings:
 
 
 _PLAIN = {"bits_up": 32, "bits_down": 32, "coarseness_up": 0.0, "coarseness_down": 0.0, "keep": 1.0}
-_PLAIN |= {"pace": 0.0, "server_rate": 1.0, "guards": False, "logit_adjustment": 0.0}
+_PLAIN |= {"pace": 0.0, "server_rate": 1.0, "guards": False, "logit_adjustment": 0.0, "fit_steps": False}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {**_PLAIN, "layout": "paper", "weighting": "uniform"},

@@ -17,12 +17,12 @@ from ..core.errors import UserError
 from ..core.files import PathLike, lock_folder, replacing
 from .settings import Settings, resolve
 
-FORMAT = 1
 DATABASE, BUNDLE = "run.sqlite", "model.bundle"
 TEST_SET = ""  # the "device" whose scores are those of the common test set
 _MOST_EVENTS = 10_000
+_MOST_JOURNAL_BYTES = 8 << 20  # what it shrinks back to after a large transaction
 
-_SCHEMA = f"""
+_SCHEMA = """
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE log (round INTEGER PRIMARY KEY, draw INTEGER, total_bytes INTEGER, b BLOB);
@@ -46,9 +46,18 @@ CREATE TABLE scores (
 CREATE TABLE devices (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE events (id INTEGER PRIMARY KEY, time REAL, round INTEGER, device TEXT, kind TEXT, detail TEXT);
 CREATE TABLE event_counts (kind TEXT PRIMARY KEY, count INTEGER);
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
+# From each format to the next. A new run goes through them too.
+_UPGRADES = (
+    (
+        "ALTER TABLE answers ADD merged INTEGER NOT NULL DEFAULT 1",
+        "ALTER TABLE answers ADD throttled_answers INTEGER",
+        "ALTER TABLE answers ADD under_voltage_answers INTEGER",
+    ),
+)
+FORMAT = 1 + len(_UPGRADES)
 
 
 class Store:
@@ -61,6 +70,15 @@ class Store:
         if self.one("PRAGMA user_version") > FORMAT:
             self.db.close()
             raise UserError(f"{folder} was written by a newer edgemapo. Upgrade to open it.")
+        self.upgrade()
+
+    def upgrade(self) -> None:
+        while 0 < self.one("PRAGMA user_version") < FORMAT:
+            self.db.execute("BEGIN IMMEDIATE")
+            if (version := self.one("PRAGMA user_version")) < FORMAT:  # or another process has just done it
+                for statement in (*_UPGRADES[version - 1], f"PRAGMA user_version = {version + 1}"):
+                    self.db.execute(statement)
+            self.commit()
 
     def close(self) -> None:
         self.db.close()
@@ -145,10 +163,12 @@ def write_run(run: PathLike, bundle: Bundle, chosen: dict[str, Any], *, simulate
         stack.enter_context(lock_folder(folder, f"Another aggregator is running {folder}. Stop it first."))
         store = stack.enter_context(_opened(folder))
         store.db.execute("PRAGMA journal_mode = WAL")
+        store.db.execute(f"PRAGMA journal_size_limit = {_MOST_JOURNAL_BYTES}")
         # A simulation that loses its last rounds to a power cut can repeat them; a fleet has heard of them.
         store.db.execute(f"PRAGMA synchronous = {'NORMAL' if simulated else 'FULL'}")
         if not store.one("PRAGMA user_version"):
             store.db.executescript(_SCHEMA)
+            store.upgrade()
         if not store.fact("run"):
             with bundle.path.open("rb") as source, replacing(folder / BUNDLE) as copy:
                 shutil.copyfileobj(source, copy)

@@ -4,19 +4,23 @@ It has no socket and no clock. The rules:
 - A status from another run gets the announcement. A status from a device that owes an answer gets the
   invitation again, with whatever the device now lacks. Silence gets a poll, at growing intervals.
 - An answer counts once, only from a device that owes one, and only under the open exchange's stamp.
-- An exchange closes when nobody owes an answer, or at its deadline. A device that leaves or declines owes none.
+- An exchange closes when nobody owes an answer. A device owes none once it leaves or declines, has been silent for
+  longer than its speed allows, or has missed the deadline. A late answer still tells its speed.
+- A device that turns up while the run is finishing is invited too.
+- A device that floods is ignored for the rest of the second.
 """
 
 import logging
+import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 
 from ..core import messages
 from ..core.address import is_name
 from ..core.errors import PeerError
 from ..core.messages import (
+    FINISH,
     MAX_PAYLOAD_BYTES,
     TRAIN,
     Announcement,
@@ -31,14 +35,14 @@ from ..core.messages import (
     Score,
     Stamp,
     Status,
-    Training,
     Update,
-    Usage,
     bundle_name,
     snapshot_name,
 )
 from ..core.transfer import Channel, serve_chunk
-from .answers import Accepted, accept, trimmed
+from . import speeds
+from .answers import accept, trimmed
+from .exchange import Exchange
 from .history import History
 from .roster import MAX_DEVICES, Member, store_account, stored_accounts
 from .store import Store
@@ -47,19 +51,9 @@ log = logging.getLogger(__name__)
 
 Publish = Callable[[str | None, bytes], None]  # to one device, or with no name to all
 _FIRST_POLL_S = 2.0
-
-
-@dataclass
-class Exchange:
-    stamp: Stamp
-    invited: list[str]
-    deadline_s: float
-    training: Training | None = None
-    answers: dict[str, Accepted] = field(default_factory=dict)
-    usage: dict[str, Usage] = field(default_factory=dict)
-    refusals: dict[str, str] = field(default_factory=dict)
-    owing: set[str] = field(default_factory=set)
-    late: set[str] = field(default_factory=set)
+_LOOK_S = 0.05
+_MOST_MESSAGES_A_SECOND = 200  # other than chunks, and requests for them
+_COMEBACKS = 3  # fewer could be messages that were delayed
 
 
 class Switchboard:
@@ -68,11 +62,12 @@ class Switchboard:
         settings, bundle = store.settings, history.bundle
         sizes = bundle.path.stat().st_size, sum(bundle.manifest.memory(settings.layout).values())
         self.announcement = Announcement(store.fact("run"), settings.seed, settings.layout, bundle.sha256, *sizes)
+        self._deadline_s, self._classes = settings.deadline_s, len(bundle.manifest.rows.classes)
         self.members: dict[str, Member] = {}
         for name, account in stored_accounts(store).items():
             self._member(name).account = account
         self.exchange: Exchange | None = None
-        self._opened_at = self._poll_at = self._ticked_at = 0.0
+        self._opened_at = self._poll_at = self._look_at = self._ticked_at = 0.0
 
     def names(self, *states: str) -> list[str]:
         return [name for name, member in self.members.items() if member.state in states]
@@ -83,35 +78,44 @@ class Switchboard:
     def open(self, exchange: Exchange) -> None:
         """The deadline runs from the next tick."""
         self.exchange, exchange.owing, self._opened_at = exchange, set(exchange.invited), -1.0
-        self._invite(self.members[name] for name in exchange.invited if self.members[name].state != "fetching")
+        members = [self.members[name] for name in exchange.invited]
+        for member in members:
+            member.invited()
+        self._invite(member for member in members if member.state != "fetching")
 
     def tick(self, now: float) -> None:
         if now - self._ticked_at >= 1:
             self._ticked_at = now
             for member in self.members.values():
                 member.channel.tick(now)
-        if not (exchange := self.exchange):
+        if not (exchange := self._timed(now)):
             return
-        if self._opened_at < 0:
-            self._opened_at, self._poll_at = now, now + min(_FIRST_POLL_S, exchange.deadline_s / 4)
-        if now >= self._opened_at + exchange.deadline_s:
-            for name in sorted(exchange.owing):
-                self.members[name].state = "silent"
-                self.note(name, "late", f"no answer within {exchange.deadline_s:g} s")
-            exchange.late |= exchange.owing
-            self._poll(exchange)  # one that is merely slow comes back by answering this
-            exchange.owing.clear()
-        elif now >= self._poll_at:
+        if now >= self._look_at:
+            self._look_at = now + _LOOK_S
+            for name in self._overdue(exchange, now):
+                self._give_up(exchange, self.members[name], now)
+        if now >= self._poll_at:
             self._poll_at = now + (now - self._opened_at)
-            self._poll(exchange)
+            self.poll(sorted(exchange.owing), exchange.stamp)
+
+    def poll(self, names: Iterable[str], stamp: Stamp) -> None:
+        for name in names:
+            self.members[name].channel.send(Poll(stamp))
 
     def receive(self, name: str, payload: bytes, now: float) -> None:
         """`name` comes from the topic, which the broker has tied to a credential."""
+        self._timed(now)
+        if name not in self.members and (not is_name(name) or len(self.members) >= MAX_DEVICES):
+            return self.note(
+                name, "refused unwelcome", f"its name is not valid, or the run has {MAX_DEVICES:,} devices"
+            )
+        member = self._member(name)
+        if (excess := member.count_messages(now, 1) - _MOST_MESSAGES_A_SECOND) > 0:
+            if excess == 1:
+                self.note(name, "flooding", "it is ignored for a second. If this goes on, revoke it")
+            return
+        member.heard_at = now
         try:
-            if name not in self.members and (not is_name(name) or len(self.members) >= MAX_DEVICES):
-                raise PeerError("unwelcome", f"its name is not valid, or the run has {MAX_DEVICES:,} devices")
-            member = self._member(name)
-            member.heard_at = now
             match message := member.channel.receive(payload, now):
                 case Status():
                     self._on_status(member, message)
@@ -119,26 +123,31 @@ class Switchboard:
                     if boot == member.account.boot:  # a dead process's will can arrive after its successor
                         self._excuse(member, "offline")
                 case Update() | Score() | Proof() | Profile():
-                    self._on_answer(member, message)
+                    self._on_answer(member, message, now)
                 case Fetch():
+                    member.count_messages(now, -1)
                     self._on_fetch(member, message)
                 case Health():
                     member.health = health = trimmed(message)
                     member.account.version, member.account.board = health.version, health.board
                 case None:
-                    pass
+                    member.count_messages(now, -1)
                 case _:
                     raise PeerError("malformed", f"a device may not send {type(message).__name__}")
         except PeerError as error:
             self.note(name, f"refused {error.reason}", str(error))
+            if error.reason == "version":
+                self._excuse(member, "incompatible")
+                member.reason = str(error)
+                member.channel.send(self.announcement)  # which it will refuse in turn, and say why
 
     def note(self, device: str, kind: str, detail: str, *, loudly: bool = True) -> None:
-        """Count an event. Past the first hundred of a kind, only every hundredth is logged.
+        """Count an event. Past the first hundred of a kind, it is logged only as its count doubles.
 
         The guards act often, so unless `loudly`, what concerns one device is left to the report.
         """
         count = self._store.note(self._history.round, device[:64], kind, detail)
-        if (loudly or not device) and (count <= 100 or count % 100 == 0):
+        if (loudly or not device) and (count <= 100 or count.bit_count() == 1):
             who = f", {device[:64]!r}" if device else ""
             log.warning("Round %d%s: %s: %s", self._history.round + 1, who, kind, ascii(detail[:300])[1:-1])
 
@@ -148,9 +157,40 @@ class Switchboard:
             self.members[name] = Member(name, Channel(partial(self._publish, name), largest_bytes))
         return self.members[name]
 
-    def _poll(self, exchange: Exchange) -> None:
+    def _timed(self, now: float) -> Exchange | None:
+        """The open exchange, with its clock started."""
+        if self.exchange and self._opened_at < 0:
+            self._opened_at, self._poll_at = now, now + min(_FIRST_POLL_S, self.exchange.deadline_s / 4)
+            self._look_at = now + _LOOK_S
+        return self.exchange
+
+    def _overdue(self, exchange: Exchange, now: float) -> list[str]:
+        if now >= self._opened_at + exchange.deadline_s:
+            return sorted(exchange.owing)
+        hurried, overdue = len(exchange.answers) >= exchange.enough, []
+        expected = {
+            name: speeds.expected_s(self.members[name].account, exchange.stamp.phase, exchange.steps_of(name))
+            for name in (exchange.invited if hurried else exchange.owing)
+        }
+        # A round that has enough takes a newcomer to be no slower than the slowest that it knows.
+        most_s = max(filter(math.isfinite, expected.values()), default=math.inf) if hurried else math.inf
         for name in sorted(exchange.owing):
-            self.members[name].channel.send(Poll(exchange.stamp))
+            member = self.members[name]
+            allowance_s = speeds.allowance_s(min(expected[name], most_s), exchange.grace_s, hurried=hurried)
+            fetching = not hurried and (member.state == "fetching" or member.channel.receiving)
+            if not fetching and now - max(self._opened_at, member.heard_at or 0) >= allowance_s:
+                overdue.append(name)
+        return overdue
+
+    def _give_up(self, exchange: Exchange, member: Member, now: float) -> None:
+        member.state, member.overdue = "silent", (exchange.stamp, self._opened_at)
+        exchange.owing.remove(member.name)
+        exchange.late.add(member.name)
+        detail = f"no answer within {now - self._opened_at:.3g} s"
+        if (step_s := member.account.step_s or 0) * exchange.steps_of(member.name) > exchange.deadline_s:
+            detail += f", and one step takes it {step_s:.3g} s. Raise --deadline-s"
+        self.note(member.name, "late", detail)
+        member.channel.send(Poll(exchange.stamp))  # one that is merely slow comes back by answering this
 
     def _invite(self, members: Iterable[Member]) -> None:
         exchange, ways = self.exchange, {}
@@ -159,10 +199,8 @@ class Switchboard:
             if (held := member.account.round) not in ways:
                 ways[held] = self._history.catch_up(held)
             base, entries, snapshot = ways[held]
-            digest = self._history.digest
-            member.channel.send(
-                Invitation(exchange.stamp, digest, base, entries, exchange.training, snapshot, member.receipt)
-            )
+            digest, training = self._history.digest, exchange.training_of(member.name)
+            member.channel.send(Invitation(exchange.stamp, digest, base, entries, training, snapshot, member.receipt))
             member.receipt = ""
 
     def _excuse(self, member: Member, state: str) -> None:
@@ -173,13 +211,19 @@ class Switchboard:
 
     def _on_status(self, member: Member, status: Status) -> None:
         if status.boot != member.account.boot:
-            member.account.rebooted(status.boot)
-            member.answered = None
+            member.rebooted(status.boot)
             store_account(self._store, member)
+            if member.comebacks >= _COMEBACKS:
+                self.note(member.name, "name shared", "two devices take turns under this name. Flash one with another")
+        exchange = self.exchange
+        if exchange and exchange.stamp.phase == FINISH and member.name not in exchange.answers:
+            if member.name not in exchange.invited:
+                exchange.invited.append(member.name)
+            exchange.owing.add(member.name)
         if status.run != self.announcement.run:
             member.state = "fetching"
             return member.channel.send(self.announcement)
-        member.state, member.reason, exchange = status.state, status.reason[:300], self.exchange
+        member.state, member.reason = status.state, status.reason[:300]
         if status.state == "declined":
             return self._excuse(member, "declined")
         if status.state == "fetching":
@@ -193,18 +237,21 @@ class Switchboard:
         if owes and not member.channel.receiving:
             self._invite([member])
 
-    def _on_answer(self, member: Member, answer: Answer) -> None:
+    def _on_answer(self, member: Member, answer: Answer, now: float) -> None:
         exchange, stamp = self.exchange, answer.stamp
         if stamp == member.answered:
             raise PeerError("duplicate", f"it has answered for round {stamp.round + 1} already")
         if not exchange or stamp != exchange.stamp or member.name not in exchange.owing:
             member.receipt = "stale"
+            if member.overdue and member.overdue[0] == stamp:
+                speeds.observe(member.account, answer, now - member.overdue[1], self._deadline_s)
+                member.overdue = None
             raise PeerError("stale", f"its answer for round {stamp.round + 1} is not awaited")
         self._excuse(member, "ready")
         member.answered, account = stamp, member.account
         account.round = stamp.round
         try:
-            exchange.answers[member.name] = accept(answer, self._history.layout)
+            exchange.answers[member.name] = accept(answer, self._history.layout, self._classes)
         except PeerError as error:
             exchange.refusals[member.name] = member.receipt = error.reason
             raise
@@ -212,6 +259,7 @@ class Switchboard:
         account.digest = (answer.digest[:8] if isinstance(answer, Proof) else self._history.digest).hex()
         if isinstance(answer, Update) and stamp.phase == TRAIN:
             account.rows, account.updates = answer.rows, account.updates + 1
+        speeds.observe(account, answer, now - self._opened_at, self._deadline_s)
         exchange.usage[member.name] = account.charge(answer.usage)
         store_account(self._store, member)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import logging
 import math
 import statistics
 import tempfile
@@ -99,7 +100,7 @@ class _Judge:
         query = """SELECT total(bytes_up + bytes_down) AS bytes, count(DISTINCT device) AS devices,
             total(phase = ?) AS updates FROM answers"""
         (spent,) = aggregator.store.all(query, TRAIN)
-        costs = _traffic(self._bundle, **spent) | {"round": round, "cpu_s": cpu_s}
+        costs = _traffic(self._bundle, **spent) | {"round": round, "cpu_s": cpu_s, "clock_s": aggregator.now}
         self.history.append(self.score(aggregator.history.weights) | costs)
         self._began_s = time.process_time() - cpu_s
 
@@ -126,6 +127,7 @@ def run_cell(
     `bytes` is all traffic but the bundle's download. `history` has the scores and costs at each evaluation.
     Its bytes are those that devices had reported by then, so they lack what each has moved since its last answer.
     """
+    logging.getLogger("edgemapo").setLevel(logging.ERROR)  # the result counts the events
     bundle, table = bundle_of(task), table_of(task, split)
     dealing, chosen = _options(task, settings, seed)
     full = resolve(bundle, chosen)
@@ -139,7 +141,8 @@ def run_cell(
         judge.meet(data)
         return faults.data(name, data)
 
-    hooks = {"alter_data": alter_data, "alter_update": faults.update, "watch": judge.watch}
+    hooks: dict[str, Any] = {"alter_data": alter_data, "alter_update": faults.update, "watch": judge.watch}
+    hooks["duration_s"] = faults.duration_s
     try:
         with tempfile.TemporaryDirectory(prefix="edgemapo-learning-") as folder:
             report = simulate(bundle.path, faults.dealt(), folder, threads=1, **hooks, **dealing, **chosen)
@@ -153,5 +156,12 @@ def run_cell(
         | {key: statistics.fmean(point[key] for point in judge.history[-last:]) for key in _AVERAGED}
         | _traffic(bundle, total, len(devices), sum(device["updates"] for device in devices))
         | {key: report[key] for key in ("k", "bytes_up", "events")}
-        | {"cpu_s": judge.history[-1]["cpu_s"]}
+        | {"cpu_s": judge.history[-1]["cpu_s"], "round_s": judge.history[-1]["clock_s"] / full.rounds}
+        | {f"fifth_{key}": _against_all(report["devices"], faults.fifth, key) for key in ("updates", "mean_weight")}
     )
+
+
+def _against_all(devices: dict[str, Result], names: list[str], key: str) -> float:
+    """The mean of a figure over `names`, as a multiple of its mean over all devices."""
+    some, every = (statistics.fmean(devices[name][key] or 0 for name in group) for group in (names, devices))
+    return some / every

@@ -1,29 +1,45 @@
-"""Misbehaving devices, and one with a rare class, as `simulate`'s hooks. Devices must be named by number."""
+"""Misbehaving, slow and absent devices, and one with a rare class, as `simulate`'s hooks."""
 
-from dataclasses import dataclass, replace
+import math
+import random
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from edgemapo.core import codec
 from edgemapo.core.errors import check_known
 from edgemapo.core.layout import Layout
-from edgemapo.core.messages import Update
+from edgemapo.core.messages import Answer, Update
 from edgemapo.edge_client.data import Dataset, Table
 
-FAULTS = ("none", "huge update", "false loss", "false rows", "shuffled labels", "rare class")
+FAULTS = (
+    "none",
+    "huge update",
+    "false loss",
+    "false rows",
+    "shuffled labels",
+    "rare class",
+    "slow",
+    "slow and dropouts",
+)
+SLOW_EVERY, SLOWDOWN, DROPOUT = 5, 10, 0.3
 RARE_CLASS, RARE_ROWS = 1, 300
 EXAGGERATION, FALSE_LOSS = 1000, 100.0
 
 
 @dataclass(frozen=True)
 class Fault:
-    """Every tenth device misbehaves. With "rare class" none does, and device 0 alone holds that class."""
+    """Every tenth device misbehaves, or every fifth is slow. With "rare class", device 0 alone holds that class.
+
+    For all but slowness and dropouts, devices must be named by number.
+    """
 
     kind: str
     layout: Layout
     coding: codec.Coding
     table: Table
     seed: int
+    names: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_known(self.kind, FAULTS, "a fault")
@@ -37,10 +53,29 @@ class Fault:
             return self.table
         return replace(self.table, is_test=self.table.is_test | np.equal(self.table.y[:], RARE_CLASS))
 
+    @property
+    def fifth(self) -> list[str]:
+        """The devices that are slow, if any are. Each seed has others."""
+        return sorted(self.names)[self.seed % SLOW_EVERY :: SLOW_EVERY]
+
+    def duration_s(self, name: str, answer: Answer) -> float:
+        """A step, or an evaluation, takes a usual device a second."""
+        if not isinstance(answer, Update):
+            steps = 1
+        elif "dropouts" in self.kind and self._lot(name, answer) < DROPOUT:
+            return math.inf
+        else:
+            steps = answer.steps
+        return steps * (SLOWDOWN if "slow" in self.kind and name in self.fifth else 1)
+
+    def _lot(self, name: str, answer: Answer) -> float:
+        return random.Random(f"{self.seed}/{name}/{answer.stamp.round}/{answer.stamp.attempt}").random()
+
     def data(self, name: str, data: Dataset) -> Dataset:
+        self.names.append(name)
         if self._afflicts(name, "shuffled labels"):  # across the whole table, so they are random over all classes
-            y, random = np.array(data.y), np.random.default_rng([self.seed, int(name)])
-            y[data.train] = random.choice(y, len(data.train))
+            y, dice = np.array(data.y), np.random.default_rng([self.seed, int(name)])
+            y[data.train] = dice.choice(y, len(data.train))
             return replace(data, y=y)
         if self.kind == "rare class" and int(name) == 0:
             train = self.table.split()[0]

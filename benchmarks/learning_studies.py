@@ -55,6 +55,17 @@ _RARE = [
     Method(OURS, "shard", 400, fault="rare class"),
     Method("Weights by rows", "shard", 400, {"weighting": "rows"}, fault="rare class"),
 ]
+_RIGID = {"fit_steps": False, "spare": 0.0, "grace_s": 60.0}
+_STRAGGLERS = [
+    Method(name, task, 400, settings, fault=fault)
+    for task in ("shard", "smartwatch")
+    for name, settings, fault in (
+        (OURS, {}, "none"),
+        (OURS, {}, "slow"),
+        (OURS, {}, "slow and dropouts"),
+        ("Fixed steps, cohort and deadline", _RIGID, "slow and dropouts"),
+    )
+]
 _ENTROPY = {"weighting": "entropy"}
 _ABLATION = {
     "Weights by rows": {"weighting": "rows", "alignment": "none"},
@@ -82,6 +93,9 @@ STUDIES = {
     "defaults": Study(_DEFAULTS, ("Task", "Accuracy", "Of FedAvg's"), tuning_rounds=100),
     "misbehaviour": Study(_MISBEHAVIOUR, ("Fault", "Accuracy", "Worst 5%", "Events")),
     "rare": Study(_RARE, ("Accuracy", "Rare class")),
+    "stragglers": Study(
+        _STRAGGLERS, ("Task", "Fault", "Accuracy", "Worst 5%", "The fifth's rounds", "The fifth's weight", "Round, s")
+    ),
     "ablation": Study(
         [Method(name, "shard", 400, settings) for name, settings in _ABLATION.items()], (*_FAIRNESS, "Traffic", "CPU s")
     ),

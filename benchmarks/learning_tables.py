@@ -78,6 +78,9 @@ _FIGURES: dict[str, Callable[[Row], str]] = {
     "Of FedAvg's": lambda row: row.share(row.spent),
     "With the bundle": lambda row: row.share(lambda result: result["bytes_with_bundle"]),
     "CPU s": lambda row: f"{row.mean(lambda result: result['cpu_s']):.0f}",
+    "The fifth's rounds": lambda row: row.score("fifth_updates", 2),
+    "The fifth's weight": lambda row: row.score("fifth_mean_weight", 2),
+    "Round, s": lambda row: f"{row.mean(lambda result: result['round_s']):.0f}",
     "Events": _events,
 }
 

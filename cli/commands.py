@@ -17,7 +17,7 @@ from .experiment_command import experiment
 from .export_command import export
 from .finish_command import finish
 from .flash_command import flash
-from .options import BundlePath, Json, RunOut, TestData, with_settings
+from .options import BundlePath, Json, RunOut, RunPath, TestData, with_settings
 from .profile_command import profile
 from .simulate_command import simulate
 
@@ -67,6 +67,12 @@ def serve(
     port: Annotated[int, typer.Option(help="The embedded broker's port, on loopback.")] = 1883,
     ca: Annotated[Path | None, typer.Option(metavar="FILE", help="The authority of the broker's certificate.")] = None,
     test_data: TestData = None,
+    every: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Start a round at most this often: 30s, 10m, 1h.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="END", help="End at 7d, 06:00, a date, an accuracy (95%), or never.")
+    ] = None,
     dashboard: ShowDashboard = True,
     dashboard_port: DashboardPort = None,
     dashboard_host: DashboardHost = "127.0.0.1",
@@ -75,6 +81,7 @@ def serve(
     **settings: Any,
 ) -> None:
     """Be the aggregator. The same command resumes the run."""
+    from ..aggregator import timetable
     from ..aggregator.reporting.dashboard import Dashboard
     from ..aggregator.serve import serve
 
@@ -83,6 +90,8 @@ def serve(
         from . import service
 
         resolve(Bundle(bundle), settings)
+        timetable.parse_every(every or 0)
+        timetable.parse_until(until or "never")
         path = service.install_service([word for word in sys.argv[1:] if word != "--install-service"])
         return print(f"Started {path}. Follow it with: journalctl --user -fu {path.name}")
     with progress() as watch:
@@ -94,11 +103,31 @@ def serve(
             port=port,
             ca=ca,
             test_data=test_data,
+            every=every,
+            until=until,
             dashboard=where,
             watch=watch,
             **settings,
         )
     show_report(result, json)
+
+
+@app.command()
+def pause(run: RunPath) -> None:
+    """Start no round after the current one. Devices stay connected."""
+    from ..aggregator.timetable import pause
+
+    pause(run)
+    print(f"{run} is paused after its current round. To go on: edgemapo resume {run}")
+
+
+@app.command()
+def resume(run: RunPath) -> None:
+    """Let a paused run go on."""
+    from ..aggregator.timetable import resume
+
+    resume(run)
+    print(f"{run} is not paused. Rounds go on while `edgemapo serve` runs.")
 
 
 @app.command()

@@ -23,12 +23,12 @@ __all__ = ["printable", "progress", "show_comparison", "show_report"]
 
 _MOST_DEVICES_SHOWN = 30
 _MOST_EVENTS_SHOWN = 5
-_LINE_EVERY_S = 5.0
+_LINE_EVERY_S, _LINE_EVERY_SHARE = 5.0, 0.02  # of the time so far, so that a week makes some 400 lines
 
 
 @contextmanager
 def progress() -> Iterator[Callable[["Aggregator"], None]]:
-    """A `watch` that draws a bar on a terminal, and elsewhere writes a line every few seconds."""
+    """A `watch` that draws a bar on a terminal, and elsewhere writes a line now and then."""
     from ..aggregator.report import evaluation
 
     console = Console(stderr=True)
@@ -41,10 +41,11 @@ def progress() -> Iterator[Callable[["Aggregator"], None]]:
     )
     bar = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=4)
     task, shown_at, written_at = bar.add_task("", total=None, visible=False), 0.0, 0.0
+    began = time.monotonic()
 
     def watch(aggregator: "Aggregator") -> None:
         nonlocal shown_at, written_at
-        now, round, total = time.monotonic(), aggregator.history.round, aggregator.settings.rounds
+        now, round, total = time.monotonic(), aggregator.history.round, aggregator.settings.planned_rounds
         if now - shown_at < 0.25 and round != total:
             return
         shown_at, scores = now, evaluation(aggregator.store)
@@ -54,9 +55,9 @@ def progress() -> Iterator[Callable[["Aggregator"], None]]:
         elif scores["loss"] is not None:
             text += f", loss {wording.number(scores['loss'])}"
         bar.update(task, completed=round, total=total, description=text, visible=True)
-        if not console.is_terminal and now - written_at >= _LINE_EVERY_S:
+        if not console.is_terminal and now - written_at >= max(_LINE_EVERY_S, _LINE_EVERY_SHARE * (now - began)):
             written_at = now
-            console.print(f"Round {round}/{total}: {text}")
+            console.print(f"Round {round}{f'/{total}' if total else ''}: {text}")
 
     root = logging.getLogger()
     handlers = root.handlers

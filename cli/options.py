@@ -13,6 +13,7 @@ from ..aggregator.settings import Settings
 
 BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A file from `edgemapo export`.")]
 RunOut = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. An existing run is resumed.")]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 TestData = Annotated[Path | None, typer.Option(metavar="FILE", help="A common test set.")]
 

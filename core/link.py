@@ -5,13 +5,13 @@ protocol has receipts and retries of its own, and needs the broker to remember n
 """
 
 import logging
-import queue
 import random
 import socket
 import ssl
 import threading
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -21,6 +21,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from .address import Address
 from .errors import UserError
+from .inbox import Connection, Delivery, Inbox
 from .lookup import candidates
 
 log = logging.getLogger(__name__)
@@ -28,18 +29,9 @@ log = logging.getLogger(__name__)
 KEEPALIVE_S = 30
 _HANDSHAKE_S = 15
 _LONGEST_PAUSE_S = 10.0
-_INBOX_MESSAGES = 20_000
-
-
-@dataclass(frozen=True)
-class Connection:
-    """The link is up and subscribed, for the first time or again."""
-
-
-@dataclass(frozen=True)
-class Delivery:
-    topic: str
-    payload: bytes
+_LARGEST_PACKET_BYTES = 4 << 20
+_MOST_UNSENT_BYTES = 16 << 20
+_BRIEF_CONNECTIONS = 3  # in a row, before another client is suspected
 
 
 @dataclass
@@ -59,6 +51,8 @@ class _CountingClient(Client):
         return sent
 
     def _sock_recv(self, bufsize: int) -> bytes:
+        if bufsize > _LARGEST_PACKET_BYTES:  # paho asks for all that is left of a packet, and would hold it whole
+            raise ConnectionError("the packet is too large")
         received = super()._sock_recv(bufsize)
         self.traffic.down += len(received)
         return received
@@ -91,10 +85,11 @@ class Link:
         self._context = tls_context(address) if address.tls else None
         self.traffic = Traffic()
         self.failure = "no answer"
-        self._inbox: queue.Queue[Connection | Delivery] = queue.Queue(_INBOX_MESSAGES)
+        self._inbox = Inbox()
         self._client: Client | None = None
-        self._last_sent: MQTTMessageInfo | None = None
+        self._unsent, self._unsent_bytes = deque[tuple[Client, MQTTMessageInfo, int]](), 0
         self._reached, self._closing, self._dropped = threading.Event(), threading.Event(), threading.Event()
+        self._lost = threading.Event()
         self._thread = threading.Thread(target=self._keep_connected, name="link", daemon=True)
 
     def __enter__(self) -> Self:
@@ -110,32 +105,54 @@ class Link:
     def __exit__(self, *_: object) -> None:
         if self._will:
             self.publish(self._will.topic, self._will.payload)
-        if self._last_sent:
-            with suppress(RuntimeError, ValueError):  # the connection is already gone
-                self._last_sent.wait_for_publish(2)
+        if self._unsent:
+            self._has_left(*self._unsent[-1][:2], patience_s=2)
         self._closing.set()
         self._dropped.set()
         self._thread.join(2)
 
     def publish(self, topic: str, payload: bytes) -> None:
-        """Send, or drop if the link is down."""
-        if client := self._client:
-            self._last_sent = client.publish(topic, payload)
+        """Send, or drop if the link is down. It waits while too much is still unsent."""
+        if not (client := self._client):
+            return
+        self._unsent.append((client, client.publish(topic, payload), len(payload)))
+        self._unsent_bytes += len(payload)
+        while self._unsent:
+            full = self._unsent_bytes > _MOST_UNSENT_BYTES
+            if self._has_left(*self._unsent[0][:2], patience_s=0.2 * full):
+                self._unsent_bytes -= self._unsent.popleft()[2]
+            elif not full:
+                return
 
     def receive(self, timeout_s: float) -> Connection | Delivery | None:
-        try:
-            return self._inbox.get(timeout=timeout_s)
-        except queue.Empty:
-            return None
+        return self._inbox.get(timeout_s)
+
+    def receive_all(self, timeout_s: float) -> Iterator[Connection | Delivery | None]:
+        """What is waiting now or, if nothing is, the next to come."""
+        return (self._inbox.get(timeout_s) for _ in range(len(self._inbox) or 1))
+
+    def is_rivalled(self, patience_s: float) -> bool:
+        """Call on entering. A broker keeps one connection a name, so a client that we ousted soon ousts us."""
+        return self._lost.wait(patience_s)
+
+    def _has_left(self, client: Client, message: MQTTMessageInfo, patience_s: float) -> bool:
+        """True also if it never will, because its connection is gone."""
+        with suppress(RuntimeError, ValueError):
+            if patience_s and client is self._client:
+                message.wait_for_publish(patience_s)
+            return client is not self._client or message.is_published()
+        return True
 
     def _keep_connected(self) -> None:
-        pause_s, told = 0.1, ""
+        pause_s, told, brief = 0.1, "", 0
         while not self._closing.is_set():
             started, failures = time.monotonic(), []
             for host in (each for name in self.address.hosts for each in self._candidates(name)):
                 try:
                     self._hold_connection(host)
-                    failures = ["the connection was lost"]
+                    brief = 0 if time.monotonic() - started > 2 * _LONGEST_PAUSE_S else brief + 1
+                    rival = f"the connection keeps being lost; does another client use the name {self._name}?"
+                    failures = [rival if brief >= _BRIEF_CONNECTIONS else "the connection was lost"]
                     break
                 except (OSError, UnicodeError) as error:
                     cause = getattr(error, "strerror", None) or str(error)
@@ -146,7 +163,7 @@ class Link:
                 return
             if (self._reached.is_set() or self._patience_s is None) and (steady or self.failure != told):
                 told = self.failure
-                log.warning("No connection to the broker at %s: %s. Retrying.", self.address, told)
+                log.warning("Retrying the broker at %s: %s", self.address, told)
             pause_s = 0.1 if steady else min(1.5 * pause_s, _LONGEST_PAUSE_S)
             self._closing.wait(pause_s * random.uniform(0.5, 1))  # so that a fleet does not return all at once
 
@@ -179,8 +196,7 @@ class Link:
             settled.set()
 
         def on_message(_client: Client, _data: Any, message: MQTTMessage) -> None:
-            with suppress(queue.Full):
-                self._inbox.put_nowait(Delivery(message.topic, bytes(message.payload)))
+            self._inbox.put(Delivery(message.topic, bytes(message.payload)))
 
         def on_disconnect(*_: object) -> None:
             settled.set()
@@ -206,6 +222,7 @@ class Link:
                 raise ConnectionError(refusal[0])
             if not self._closing.is_set():
                 dropped.wait()
+                self._lost.set()
         finally:
             self._client = None
             client.disconnect()

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...core.messages import EVALUATE, TRAIN
 from ..store import Store
+from ..thinning import THROTTLED, UNDER_VOLTAGE, mean
 
 SPANS = ("catch_up", "training", "evaluating", "transfer")
 NO_ENERGY = {
@@ -47,9 +48,9 @@ def spending_by_device(store: Store) -> dict[str, dict[str, Any]]:
         "catch_up_bytes": "CAST(total(catch_up_bytes) AS INTEGER)",
         "peak_swap_bytes": "1024 * max(swap_kib)",
         "peak_temperature_c": "max(temperature_c)",
-        "throttled_answers": "sum(throttled & 14 != 0)",  # vcgencmd's higher bits say only "at some time since boot"
-        "under_voltage_answers": "sum(throttled & 1)",
-        "mean_weight": "avg(weight)",
+        "throttled_answers": f"sum({THROTTLED})",
+        "under_voltage_answers": f"sum({UNDER_VOLTAGE})",
+        "mean_weight": mean("weight"),
     }
 
     def shaped(values: Iterable[Any]) -> dict[str, Any]:

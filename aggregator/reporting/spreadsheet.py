@@ -16,6 +16,7 @@ from .costs import CHOSEN_ENERGY, NO_ENERGY, chosen_sources, energy_by_device, s
 from .wording import one_line
 
 _ANSWERED = {
+    "updates": f"sum(merged) FILTER (WHERE phase = {TRAIN})",
     "training_rows": f"max(rows) FILTER (WHERE phase = {TRAIN})",
     "training_loss": f"max(loss) FILTER (WHERE phase = {TRAIN})",
     "weight": "max(weight)",

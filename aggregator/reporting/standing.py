@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...core.messages import EVALUATE, FINISH, PROFILE, TRAIN
+from ..exchange import Exchange
 from ..roster import Member
-from ..switchboard import Exchange
 
 if TYPE_CHECKING:
     from ..rounds import Aggregator
@@ -17,6 +17,7 @@ _NOT_READY = {
     "silent": ("late", "It missed a deadline, and has not been heard from since."),
     "fetching": ("fetching", "It is fetching the bundle or the weights."),
     "declined": ("declined", "It gave no reason."),
+    "incompatible": ("incompatible", "It speaks another version of the protocol. Flash it again."),
 }
 
 
@@ -25,7 +26,7 @@ class Standing:
     """`devices` maps each name to its state and, if it is not taking part, why."""
 
     round: int
-    rounds: int
+    rounds: int | None
     activity: str
     answered: int
     invited: int
@@ -52,10 +53,13 @@ def standing(aggregator: "Aggregator", enrolled: Iterable[str] = ()) -> Standing
     devices |= {name: _state(member, exchange, name in invited) for name, member in members.items()}
     ready, wanted = sum(member.state == "ready" for member in members.values()), aggregator.settings.min_devices or 1
     activity = f"waiting for devices, {ready:,} of {wanted:,} ready" if ready < wanted else "between rounds"
+    activity = aggregator.timetable.hold or activity
     if exchange or aggregator.done:
         activity = _PHASES.get(exchange.stamp.phase, "working") if exchange else "finished"
     answered = len(exchange.answers) if exchange else 0
-    return Standing(aggregator.history.round, aggregator.settings.rounds, activity, answered, len(invited), devices)
+    return Standing(
+        aggregator.history.round, aggregator.settings.planned_rounds, activity, answered, len(invited), devices
+    )
 
 
 def _state(member: Member, exchange: Exchange | None, invited: bool) -> tuple[str, str]:

@@ -65,12 +65,13 @@ def test_a_resumed_run_ends_like_an_undisturbed_one(bundle, tmp_path, undisturbe
         assert digests(talk.run()) == {undisturbed}
 
 
-def test_a_silent_device_costs_one_deadline(bundle, tmp_path):
-    with Conversation(tmp_path, bundle, deadline_s=20) as talk:
+@pytest.mark.parametrize(("grace_s", "waited_s"), [(5, 5), (100, 20)])
+def test_a_silent_device_costs_its_grace_or_one_deadline(grace_s, waited_s, bundle, tmp_path):
+    with Conversation(tmp_path, bundle, deadline_s=20, grace_s=grace_s) as talk:
         talk.run(to_round=2)
         talk.stop_device("di", will=False)
         talk.run(to_round=6)
-        assert 20 <= talk.now < 25
+        assert waited_s <= talk.now < waited_s + 3
         result = talk.run()
     assert result["absent"] == ["di"] and result["devices"]["di"]["model_digest"] != result["model_digest"]
 

@@ -22,7 +22,7 @@ def update(b, rows=10, loss=1.0, before=1.0, steps=2):
 
 def mixer(notes=None, **settings):
     guards = None if notes is None else Guards(10, {}, lambda device, kind, _: notes.append((device, kind)))
-    return Mixer(LAYOUT, Settings(**settings), guards, {})
+    return Mixer(LAYOUT, Settings(steps=2, **settings), guards, {})
 
 
 def test_entropy_weights_and_their_cap():
@@ -113,4 +113,6 @@ def test_when_a_is_redrawn():
 def test_huge_statistics_are_shortened_too():
     layout = Layout((Block(1), Block(1, role="statistics")))
     updates = {"a": update([1, 0.1]), "b": update([1, 0.1]), "liar": update([1, 1e9])}
-    assert Mixer(layout, Settings(), Guards(10, {}, lambda *_: None), {}).mix(updates, 0).b[1] == pytest.approx(0.15)
+    assert Mixer(layout, Settings(steps=2), Guards(10, {}, lambda *_: None), {}).mix(updates, 0).b[1] == pytest.approx(
+        0.15
+    )
