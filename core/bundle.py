@@ -184,5 +184,5 @@ def write_bundle(path: Path, manifest: Manifest, weights: Floats, graphs: Mappin
     text = json.dumps(dataclasses.asdict(dataclasses.replace(manifest, sha256=sums)))
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in {_MANIFEST: text.encode(), **members}.items():
-            compression = zipfile.ZIP_STORED if name == _WEIGHTS else zipfile.ZIP_DEFLATED
-            archive.writestr(zipfile.ZipInfo(name), content, compression)
+            level = 1 if name == _WEIGHTS else None  # weights shrink by a quarter, and no further for more effort
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, level)

@@ -20,6 +20,13 @@ def test_changed_weights_fail_their_checksum(bundle, tmp_path):
         Bundle(path).initial_weights()
 
 
+def test_weights_are_compressed_and_stored_ones_still_open(bundle, tmp_path):
+    with zipfile.ZipFile(bundle.path) as archive:
+        assert (member := archive.getinfo("weights.f32")).compress_size < 0.95 * member.file_size
+    stored = Bundle(rewritten(bundle, tmp_path / "b", "weights.f32", bytes))
+    assert (stored.initial_weights() == bundle.initial_weights()).all()
+
+
 def test_a_newer_format_asks_for_an_upgrade(bundle, tmp_path):
     path = rewritten(bundle, tmp_path / "b", "manifest.json", lambda text: json.dumps(json.loads(text) | {"format": 9}))
     with pytest.raises(UserError, match="Upgrade"):
