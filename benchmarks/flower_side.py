@@ -51,12 +51,17 @@ def versions(python: Path) -> dict[str, str]:
     return found
 
 
-def measure(case: Case, python: Path) -> dict[str, Any]:
-    folder, address = case.folder / "flower", f"127.0.0.1:{free_port()}"
+def variables_for(folder: Path) -> dict[str, str]:
+    """The environment variables of Flower's processes, which keep their files in `folder`."""
     (folder / "edgemapo").mkdir(parents=True)
     for name in ("models", "core"):  # the very same modules; of core they import two small files
         (folder / "edgemapo" / name).symlink_to(_HERE.parent / name)
-    variables = {**os.environ, **ONE_THREAD, **_QUIET, "PYTHONPATH": str(folder), "FLWR_HOME": str(folder)}
+    return {**os.environ, **ONE_THREAD, **_QUIET, "PYTHONPATH": str(folder), "FLWR_HOME": str(folder)}
+
+
+def measure(case: Case, python: Path) -> dict[str, Any]:
+    folder, address = case.folder / "flower", f"127.0.0.1:{free_port()}"
+    variables = variables_for(folder)
     with ExitStack() as stack:
 
         def start(name: str, *arguments: object) -> Any:

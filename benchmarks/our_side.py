@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from case import ONE_THREAD, STEPS, Case
 from watching import Watched, started, status_bytes, watch, watch_to_end
 
 from edgemapo.aggregator.embedded_broker import free_port
-from edgemapo.aggregator.fleet import init
+from edgemapo.aggregator.fleet import Fleet, init
 from edgemapo.aggregator.serve import fleet_broker
 from edgemapo.aggregator.store import read_run
 from edgemapo.core.errors import UserError
@@ -24,14 +25,20 @@ from edgemapo.edge_client.kit import CREDENTIAL_FILE, OPTIONS_FILE, Options
 _SETTLE_S = 0.5
 
 
+def write_kit(fleet: Fleet, kit: Path, data: Path, port: int | None = None) -> Path:
+    """Enrol a device under its folder's name. With `port`, it looks for the broker there."""
+    fleet.enrol(credential := fleet.credential(kit.name))
+    kit.mkdir(parents=True)
+    (kit / CREDENTIAL_FILE).write_text(replace(credential, port=port or credential.port).to_json())
+    (kit / OPTIONS_FILE).write_text(Options(data=str(data)).to_json())
+    return kit
+
+
 def measure(case: Case, engine: str) -> dict[str, Any]:
     folder = case.folder / engine
     fleet, run = init(folder / "fleet", ["127.0.0.1"], port=free_port()), folder / "run"
     for name, data in case.data.items():
-        fleet.enrol(credential := fleet.credential(name))
-        (folder / name).mkdir()
-        (folder / name / CREDENTIAL_FILE).write_text(credential.to_json())
-        (folder / name / OPTIONS_FILE).write_text(Options(data=str(data)).to_json())
+        write_kit(fleet, folder / name, data)
     first, snapshots = next(iter(case.data)), set[Path]()
     state = folder / first / "state"
     with ExitStack() as stack:
@@ -47,6 +54,7 @@ def measure(case: Case, engine: str) -> dict[str, Any]:
         with fleet_broker(fleet):
             idle_bytes = _idle_bytes(client(first, "idle"))
         settings = ["--rounds", case.rounds, "--steps", STEPS, "--min-devices", len(case.data), "--evaluate-every", 0]
+        settings.append("--no-fit-steps")  # so that both sides always take the same steps
         serving = ["serve", case.bundle, "--out", run, "--fleet", fleet.folder, "--no-dashboard", "--json", *settings]
         server = start("server", "-P", "-m", "edgemapo.cli", *serving)
         watch([server], lambda: server.has_socket(psutil.CONN_ESTABLISHED))

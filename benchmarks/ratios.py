@@ -2,7 +2,7 @@
 
 import operator
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 IMAGE_MODELS = ("cnn-11k", "mlp-200k", "cnn-1.7m", "mlp-27m")
@@ -73,6 +73,11 @@ def as_markdown(found: list[Ratio]) -> str:
     for ratio in found:
         target = f"{ratio.target[0]} {ratio.target[1]:g}: {'met' if ratio.met else 'MISSED'}" if ratio.target else ""
         rows.append((ratio.model, ratio.figure, ratio.measured, f"{ratio.value:,.2f}", target))
+    return markdown_table(rows)
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the headings."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
