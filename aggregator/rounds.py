@@ -18,7 +18,8 @@ from .best import keep_if_best
 from .exchange import Exchange
 from .history import History
 from .learning import Learner
-from .roster import sample
+from .mixing import Contribution
+from .roster import sample, store_account
 from .spending import record_energy, usage_columns
 from .store import TEST_SET, Store
 from .switchboard import Publish, Switchboard
@@ -196,6 +197,8 @@ class Aggregator:
                     learner.commit(prepared[0], training, updates, len(cohort))
                     return self._watch(self)
                 break
+            for name in exchange.usage:  # what they spent counts, though their updates do not
+                store_account(self.store, board.members[name])
             board.note("", "no quorum", f"{len(updates)} of {len(cohort)} devices answered")
             not_finite += not updates and "non-finite" in refusals.values()
             if not_finite >= _DIVERGED_ATTEMPTS:
@@ -240,7 +243,10 @@ class Aggregator:
         phase = exchange.stamp.phase
         round = exchange.stamp.round + (phase in (PROBE, TRAIN))
         for name, answer in exchange.answers.items():
-            usage, health = exchange.usage[name], self.switchboard.members[name].health
+            usage, member = exchange.usage[name], self.switchboard.members[name]
+            if phase == TRAIN and isinstance(answer, Contribution):
+                member.account.rows, member.account.updates = answer.rows, member.account.updates + 1
+            store_account(self.store, member)
             self.store.put(
                 "answers",
                 round=round,
@@ -251,7 +257,7 @@ class Aggregator:
                 weight=weights and weights[name],
                 **usage_columns(usage),
             )
-            if (energy := usage.energy) and health and health.energy_source:
+            if (energy := usage.energy) and (health := member.health) and health.energy_source:
                 spent = {"joules": energy.millijoules / 1000, "metered_s": energy.metered_ms / 1000}
                 idle_watts = energy.idle_milliwatts and energy.idle_milliwatts / 1000
                 record_energy(self.store, round, name, health.energy_source, **spent, idle_watts=idle_watts)

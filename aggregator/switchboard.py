@@ -22,7 +22,6 @@ from ..core.errors import PeerError
 from ..core.messages import (
     FINISH,
     MAX_PAYLOAD_BYTES,
-    TRAIN,
     Announcement,
     Answer,
     Departure,
@@ -257,11 +256,8 @@ class Switchboard:
             raise
         # A device answers only once its own digest has matched the invitation's.
         account.digest = (answer.digest[:8] if isinstance(answer, Proof) else self._history.digest).hex()
-        if isinstance(answer, Update) and stamp.phase == TRAIN:
-            account.rows, account.updates = answer.rows, account.updates + 1
         speeds.observe(account, answer, now - self._opened_at, self._deadline_s)
         exchange.usage[member.name] = account.charge(answer.usage)
-        store_account(self._store, member)
 
     def _on_fetch(self, member: Member, fetch: Fetch) -> None:
         run, round = self.announcement, fetch.name.rpartition("-")[2]

@@ -101,6 +101,8 @@ class _Judge:
             total(phase = ?) AS updates FROM answers"""
         (spent,) = aggregator.store.all(query, TRAIN)
         costs = _traffic(self._bundle, **spent) | {"round": round, "cpu_s": cpu_s, "clock_s": aggregator.now}
+        down = aggregator.store.one("SELECT total(bytes_down) FROM answers")
+        costs["down_per_update"] = (down - spent["devices"] * self._bundle.path.stat().st_size) / spent["updates"]
         self.history.append(self.score(aggregator.history.weights) | costs)
         self._began_s = time.process_time() - cpu_s
 
@@ -157,6 +159,7 @@ def run_cell(
         | _traffic(bundle, total, len(devices), sum(device["updates"] for device in devices))
         | {key: report[key] for key in ("k", "bytes_up", "events")}
         | {"cpu_s": judge.history[-1]["cpu_s"], "round_s": judge.history[-1]["clock_s"] / full.rounds}
+        | {"down_per_update": judge.history[-1]["down_per_update"], "trained": sum(bool(d["updates"]) for d in devices)}
         | {f"fifth_{key}": _against_all(report["devices"], faults.fifth, key) for key in ("updates", "mean_weight")}
     )
 

@@ -2,9 +2,15 @@
 
 import os
 import random
+import shutil
 
 import pytest
 
+from edgemapo.aggregator.answers import accept
+from edgemapo.aggregator.history import History
+from edgemapo.aggregator.learning import Learner
+from edgemapo.aggregator.store import write_run
+from edgemapo.core.messages import PROBE, TRAIN, Update
 from support.conversation import Conversation, digests
 from support.task import NAMES
 
@@ -36,6 +42,26 @@ def committed(talk):
     return {row["round"]: row["digest"] for row in talk.aggregator.store.all("SELECT round, digest FROM rounds")}
 
 
+def mixed_once_each(talk, folder):
+    """The digest that comes of mixing, with no protocol, one update from each device that each round records."""
+    heard = sorted((each for each in talk.heard if isinstance(each[1], Update)), key=lambda each: each[1].stamp)
+    latest = {(update.stamp.round + 1, update.stamp.phase, name): update for name, update in heard}
+    with write_run(folder, talk.bundle, talk.settings, simulated=True) as store:
+        store.db.execute("PRAGMA synchronous = OFF")
+        learner = Learner(store, history := History(store), lambda *_: None)
+
+        def cohort(*key):
+            rows = talk.aggregator.store.all("SELECT device FROM answers WHERE round = ? AND phase = ?", *key)
+            return {row["device"]: accept(latest[*key, row["device"]], history.layout, 3) for row in rows}
+
+        for round in range(1, ROUNDS + 1):
+            training, one_step_mean, updates = learner.training(), None, cohort(round, TRAIN)
+            if probes := cohort(round, PROBE):
+                training, one_step_mean = learner.aligned(training, probes)
+            learner.commit(learner.prepare(training, updates, one_step_mean)[0], training, updates, len(updates))
+        return history.digest.hex()
+
+
 def play(seed, bundle, folder):
     dice, held, seen = random.Random(seed), [], {}
     method = dice.choice([{}, {"per_round": 2}, {"preset": "fedavg"}, {"alignment": "full"}])
@@ -46,19 +72,17 @@ def play(seed, bundle, folder):
             talk.step()
             before, seen = seen, committed(talk)
             assert before.items() <= seen.items(), "a committed round was lost or changed"
+            if talk.aggregator.history.round >= ROUNDS - 1:
+                break  # the faults end before the run does, so that all devices are there to be checked
         for name in set(NAMES) - talk.devices.keys():
             talk.start_device(name)
         talk.wire.extend(held)
-        talk.run()
-        # A device that the faults kept from the last exchange is brought up to date by serving the run again.
-        while talk.wire:
-            talk.step()
-        talk.start_aggregator()
         result = talk.run()
         assert seen.items() <= committed(talk).items() and result["rounds"] == ROUNDS
         assert digests(result) == {result["model_digest"]} and all(each.finished for each in talk.devices.values())
-        sums = talk.aggregator.store.all("SELECT sum(weight) AS total FROM answers WHERE phase = 2 GROUP BY round")
-        assert [row["total"] for row in sums] == pytest.approx([1] * len(sums)), "an update was counted twice"
+        assert mixed_once_each(talk, folder / "again") == result["model_digest"], "an update was lost or counted twice"
+        counts = talk.aggregator.store.all("SELECT device, total(phase = ?) AS n FROM answers GROUP BY device", TRAIN)
+        assert {row["device"]: row["n"] for row in counts} == {n: d["updates"] for n, d in result["devices"].items()}
 
 
 @pytest.mark.parametrize(
@@ -68,3 +92,4 @@ def test_every_schedule_ends_on_one_model(first, bundle, tmp_path):
     for seed in range(first, first + AT_ONCE):
         print("seed", seed)
         play(seed, bundle, tmp_path / str(seed))
+        shutil.rmtree(tmp_path / str(seed))
