@@ -10,6 +10,7 @@ class Proxy:
         self._target, self._cut_after_down = ("127.0.0.1", target_port), cut_after_down
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port, self.bytes, self.connections = self._listener.getsockname()[1], {"up": 0, "down": 0}, 0
+        self.on_down = lambda: None  # called before each piece goes down, which waits for it
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -44,6 +45,8 @@ class Proxy:
                 if self._cut_after_down and self.bytes["down"] > self._cut_after_down:
                     self._cut_after_down = None
                     break
+                if direction == "down":
+                    self.on_down()
                 sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
