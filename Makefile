@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 PHONE := edge_client/phone
 
-.PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark slow-link learning
+.PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark endurance slow-link learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -42,6 +42,9 @@ benchmark: .venv/full
 
 slow-link: .venv/full
 	$(BIN)/python benchmarks/slow_link.py $(OPTIONS)
+
+endurance: .venv/full
+	$(BIN)/python benchmarks/endurance.py $(OPTIONS)
 
 learning: .venv/full
 	$(BIN)/python benchmarks/learning.py $(OPTIONS)

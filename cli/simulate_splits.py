@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..aggregator.roster import MAX_DEVICES
 from ..core.address import check_name
 from ..core.errors import UserError, check_known
 from ..edge_client.data import Array, Dataset, Table, grouped
 
 SPLITS = ("owner", "iid", "shards", "dirichlet")
 _DEVICES, _SHARDS, _CONCENTRATION = 10, 2, 0.5
-_MOST_DEVICES = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Split:
                 raise UserError(f"--{option} belongs to another split. Add --split {kind}.")
             if value is not None and not 0 < value <= 1e6:
                 raise UserError(f"--{option} is {value:g}. It must be above 0 and at most a million.")
-        if self.devices is not None and self.devices > _MOST_DEVICES:
-            raise UserError(f"At most {_MOST_DEVICES:,} devices can be simulated. Lower --devices.")
+        if self.devices is not None and self.devices > MAX_DEVICES:
+            raise UserError(f"At most {MAX_DEVICES:,} devices can be simulated. Lower --devices.")
 
     def deal(self, table: Table, data: Dataset, seed: int) -> dict[str, Dataset]:
         """Each device's rows, by its name. No row goes to two devices."""
