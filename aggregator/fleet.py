@@ -4,11 +4,13 @@ Nothing in it names the machine or the folder's own path, so it can be moved.
 """
 
 import dataclasses
+import fcntl
 import json
+import os
 import re
 import secrets
 import ssl
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from ..core.address import AGGREGATOR, PREFIX, Address, check_name, is_loopback
 from ..core.credential import Credential
 from ..core.errors import UserError
 from ..core.files import PathLike, read_record, write_file
-from .mosquitto_config import AUTHORITY, CERTIFICATE, KEY, write_access, write_config
+from .mosquitto_config import AUTHORITY, CERTIFICATE, KEY, password_hash, read_hashes, write_access, write_config
 from .plugs import Plug
 
 FORMAT = 1
@@ -59,24 +61,31 @@ class Fleet:
         return self.phones_folder / "invitations" / f"{check_name(name)}.{token_sha256}"
 
     def names(self) -> list[str]:
-        return sorted(path.stem for path in self.folder.glob("devices/*.json"))
+        return self._named(".json")
 
     def revoked(self) -> list[str]:
-        return sorted(path.stem for path in self.folder.glob("devices/*.revoked"))
+        return self._named(".revoked")
 
     def credential(self, name: str) -> Credential:
         """The device's credential or, if it has none, a fresh one that `enrol` would make good."""
-        for other in self.names():
-            if other != name and other.lower() == name.lower():  # one file on a Mac, and one host name anywhere
-                raise UserError(f"The fleet has a device {other}. Use that spelling, or another name.")
-        path = self._path(name)
-        password = self._stored(path).password if path.exists() else secrets.token_urlsafe(24)
-        return dataclasses.replace(self.facts.aggregator, name=name, password=password)
+        return self.credentials([name])[0]
 
-    def enrol(self, credential: Credential) -> None:
-        write_file(self._path(credential.name), credential.to_json(), PRIVATE)
-        self._path(credential.name).with_suffix(".revoked").unlink(missing_ok=True)
-        self.write_access()
+    def credentials(self, names: Iterable[str]) -> list[Credential]:
+        """`credential` for each of many."""
+        spellings, found = {name.lower(): name for name in self.names()}, {}
+        for name in names:
+            if (other := spellings.setdefault(name.lower(), name)) != name:  # one file on a Mac, one host name anywhere
+                raise UserError(f"The fleet has a device {other}. Use that spelling, or another name.")
+            path = self._path(name)
+            password = self._stored(path).password if path.exists() else secrets.token_urlsafe(24)
+            found[name] = dataclasses.replace(self.facts.aggregator, name=name, password=password)
+        return list(found.values())
+
+    def enrol(self, *credentials: Credential) -> None:
+        for credential in credentials:
+            write_file(self._path(credential.name), credential.to_json(), PRIVATE)
+            self._path(credential.name).with_suffix(".revoked").unlink(missing_ok=True)
+        self.write_access(changed={credential.name for credential in credentials})
 
     def revoke(self, name: str) -> None:
         """Its open invitations go too, or one of them would let it back in."""
@@ -90,7 +99,7 @@ class Fleet:
         self._plug_path(name).unlink(missing_ok=True)
         self._path(name).with_suffix(".revoked").touch()
         self._path(name).unlink()
-        self.write_access()
+        self.write_access(changed=())
 
     def plugs(self) -> list[Plug]:
         fix = "Delete it, and run `edgemapo fleet plug` again."
@@ -109,22 +118,32 @@ class Fleet:
             raise UserError(f"{plug.topics[0]} lies among the fleet's own topics. Give the plug another topic.")
         self._plug_path(name).parent.mkdir(mode=0o700, exist_ok=True)
         write_file(self._plug_path(name), json.dumps(dataclasses.asdict(plug), indent=1), PRIVATE)
-        self.write_access()
+        self.write_access(changed=())
         return plug
 
     def unplug(self, name: str) -> None:
         if not self._plug_path(name).exists():
             raise UserError(f"{name} has no plug. Check the device's name.")
         self._plug_path(name).unlink()
-        self.write_access()
+        self.write_access(changed=())
 
-    def write_access(self) -> None:
-        """Bring the broker's password file and access list up to date."""
-        write_access(
-            self.folder,
-            lambda: [self.facts.aggregator, *map(self._stored, self.folder.glob("devices/*.json"))],
-            self.plugs,
-        )
+    def write_access(self, changed: Collection[str] | None = None) -> None:
+        """Bring the broker's password file and access list up to date.
+
+        If only the devices in `changed` can have a new password, the others' files are not read and hashed again.
+        """
+        with (self.folder / ".access.lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # so that a slower writer cannot bring a revoked device back
+            old = {} if changed is None else read_hashes(self.folder)
+            kept = old.keys() - set(changed or ())
+            hashes = {AGGREGATOR: password_hash(self.facts.aggregator.password)}
+            for name in self.names():
+                hashes[name] = old[name] if name in kept else password_hash(self._stored(self._path(name)).password)
+            write_access(self.folder, self.address.prefix, hashes, self.plugs())
+
+    def _named(self, suffix: str) -> list[str]:
+        files = os.listdir(devices) if (devices := self.folder / "devices").is_dir() else []
+        return sorted(file.removesuffix(suffix) for file in files if file.endswith(suffix) and file[0] != ".")
 
     def _require(self, name: str) -> None:
         if not self._path(name).exists():

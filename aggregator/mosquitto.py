@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 
 _CHECK_S = 0.25
 _START_S = 10.0
-_OPEN_FILES = 65536  # one for each device
+_LOG_BYTES = 1 << 20
+_OPEN_FILES = (10240, 65536)  # a Mac may refuse more than the first, whatever its hard limit says
+_SPARE_FILES = 32
 
 
 def _program() -> str:
@@ -38,10 +40,27 @@ def _listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def _allow_connections(count: int) -> None:
+    """Mosquitto inherits our limit of open files, and needs one for each connection."""
+    allowed, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        if allowed % 2**63 < (wanted := min(wanted, hard % 2**63)):  # no limit can be given as -1
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                allowed = wanted
+    if allowed % 2**63 < count + _SPARE_FILES:
+        log.warning(
+            "The fleet needs %d open files and may have %d, so some devices will be turned away. "
+            "Raise the hard limit: `ulimit -Hn`, or LimitNOFILE under systemd.",
+            count + _SPARE_FILES,
+            allowed,
+        )
+
+
 class _Supervisor:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._program = fleet, _program()
-        self._log = RotatingFileHandler(fleet.folder / "mosquitto.log", maxBytes=1 << 20, backupCount=1)
+        self._log = RotatingFileHandler(fleet.folder / "mosquitto.log", maxBytes=_LOG_BYTES, backupCount=1)
         self._last_lines: deque[str] = deque(maxlen=3)
         self.stopping = threading.Event()
         self._start()
@@ -96,9 +115,7 @@ def running_mosquitto(fleet: Fleet) -> Iterator[None]:
         raise UserError(f"Another program listens on the fleet's port, {port}. Stop it first.")
     write_config(fleet.folder, port, fleet.local_only)
     fleet.write_access()
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # a Mac may allow fewer than it says
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard % 2**63)), hard))
+    _allow_connections(len(fleet.names()) + len(fleet.plugs()))
     with closing(_Supervisor(fleet)) as supervisor:
         supervisor.await_start()
         thread = threading.Thread(target=supervisor.supervise, name="mosquitto", daemon=True)

@@ -1,15 +1,13 @@
 """The files that Mosquitto reads from a fleet's folder."""
 
 import base64
-import fcntl
 import hashlib
 import os
 import pwd
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.address import AGGREGATOR, down_topic, up_topic
-from ..core.credential import Credential
 from ..core.files import write_file
 from ..core.messages import MAX_PAYLOAD_BYTES
 from .plugs import Plug
@@ -41,10 +39,16 @@ def write_config(folder: Path, port: int, local_only: bool) -> None:
     write_file(folder / CONFIG, "\n".join(lines) + "\n", 0o600)
 
 
-def _password_line(username: str, password: str) -> str:
+def password_hash(password: str) -> str:
     salt = os.urandom(12)
     hashed = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, _ITERATIONS)
-    return f"{username}:$7${_ITERATIONS}${base64.b64encode(salt).decode()}${base64.b64encode(hashed).decode()}\n"
+    return f"$7${_ITERATIONS}${base64.b64encode(salt).decode()}${base64.b64encode(hashed).decode()}"
+
+
+def read_hashes(folder: Path) -> dict[str, str]:
+    """The password file, by user."""
+    text = path.read_text(errors="replace") if (path := folder / PASSWORDS).exists() else ""
+    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
 
 
 def _plug_rules(plug: Plug, prefix: str) -> list[str]:
@@ -52,25 +56,19 @@ def _plug_rules(plug: Plug, prefix: str) -> list[str]:
     return [f"user {plug.username}", f"topic deny {prefix}/#", *(f"topic write {t}" for t in plug.writable_topics)]
 
 
-def write_access(
-    folder: Path, read_credentials: Callable[[], Sequence[Credential]], read_plugs: Callable[[], Sequence[Plug]]
-) -> None:
-    """The credentials are read under a lock, so a slower writer cannot bring a revoked one back."""
-    with (folder / ".access.lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        credentials, plugs = read_credentials(), read_plugs()
-        prefix = credentials[0].prefix
-        rules = [
-            f"pattern write {up_topic(prefix, '%u')}",
-            f"pattern read {down_topic(prefix, '%u')}",
-            f"pattern read {down_topic(prefix, None)}",
-            f"user {AGGREGATOR}",
-            f"topic read {up_topic(prefix, '+')}",
-            f"topic write {down_topic(prefix, '+')}",
-            f"topic write {down_topic(prefix, None)}",
-            *(f"topic read {topic}" for plug in plugs for topic in plug.topics),
-            *(rule for plug in plugs for rule in _plug_rules(plug, prefix)),
-        ]
-        passwords = {each.name: each.password for each in credentials} | {p.username: p.password for p in plugs}
-        write_file(folder / ACCESS, "\n".join(rules) + "\n", 0o600)
-        write_file(folder / PASSWORDS, "".join(map(_password_line, passwords, passwords.values())), 0o600)
+def write_access(folder: Path, prefix: str, hashes: dict[str, str], plugs: Sequence[Plug]) -> None:
+    """`hashes` are those of the aggregator and the devices. One rule serves all devices, however many."""
+    rules = [
+        f"pattern write {up_topic(prefix, '%u')}",
+        f"pattern read {down_topic(prefix, '%u')}",
+        f"pattern read {down_topic(prefix, None)}",
+        f"user {AGGREGATOR}",
+        f"topic read {up_topic(prefix, '+')}",
+        f"topic write {down_topic(prefix, '+')}",
+        f"topic write {down_topic(prefix, None)}",
+        *(f"topic read {topic}" for plug in plugs for topic in plug.topics),
+        *(rule for plug in plugs for rule in _plug_rules(plug, prefix)),
+    ]
+    hashes = hashes | {plug.username: password_hash(plug.password) for plug in plugs}
+    write_file(folder / ACCESS, "\n".join(rules) + "\n", 0o600)
+    write_file(folder / PASSWORDS, "".join(f"{user}:{hashed}\n" for user, hashed in hashes.items()), 0o600)
