@@ -18,10 +18,17 @@ def parse(kind: type[T], plain: object) -> T:
 
 def field_values(record: Any) -> list[Any]:
     """The fields in order, less the trailing ones that hold their default."""
-    fields = list(dataclasses.fields(record))
-    while fields and getattr(record, fields[-1].name) == _default(fields[-1]):
-        fields.pop()
-    return [getattr(record, field.name) for field in fields]
+    names, defaults = _fields(type(record))
+    values = [getattr(record, name) for name in names]
+    while values and values[-1] == defaults[len(values) - 1]:
+        values.pop()
+    return values
+
+
+@cache
+def _fields(kind: Any) -> tuple[list[str], list[object]]:
+    fields = dataclasses.fields(kind)
+    return [field.name for field in fields], [_default(field) for field in fields]
 
 
 def _default(field: dataclasses.Field[Any]) -> object:
@@ -64,25 +71,33 @@ def _one_of(value: Any, choices: tuple[str, ...]) -> str:
 
 
 def _integer(value: Any) -> int:
-    if abs(_exactly(value, int)) >= 2**53:  # beyond JavaScript, and sums would overflow SQLite
-        raise ValueError("the number is too large")
-    return value
+    if type(value) is int and abs(value) < 2**53:  # more is beyond JavaScript, and sums would overflow SQLite
+        return value
+    _exactly(value, int)
+    raise ValueError("the number is too large")
 
 
 def _record_checker(kind: Any) -> Check:
     checks = {name: _checker(hint) for name, hint in typing.get_type_hints(kind).items()}
 
+    in_order = list(checks.values())
+
     def check(value: Any) -> Any:
-        if type(_exactly(value, list, tuple, dict)) is not dict:
-            value = dict(zip(checks, value, strict=len(value) > len(checks)))
-        fields = {}
-        for name, item in value.items():
-            try:
-                fields[name] = checks[name](item)
-            except (KeyError, ValueError) as error:
-                raise ValueError(f"{kind.__name__}.{name}: {error}") from None
+        listed, named, name = [], {}, None
+        if type(_exactly(value, list, tuple, dict)) is not dict and len(value) > len(in_order):
+            raise ValueError(f"{kind.__name__} has {len(in_order)} fields, not {len(value)}")
         try:
-            return kind(**fields)
+            if type(value) is dict:
+                for name, item in value.items():
+                    named[name] = checks[name](item)
+            else:
+                for index, item in enumerate(value):
+                    listed.append(in_order[index](item))
+        except (KeyError, ValueError) as error:
+            where = name if type(value) is dict else list(checks)[len(listed)]
+            raise ValueError(f"{kind.__name__}.{where}: {error}") from None
+        try:
+            return kind(*listed, **named)
         except TypeError as error:
             raise ValueError(str(error)) from None
 
