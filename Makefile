@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 PHONE := edge_client/phone
 
-.PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark endurance slow-link learning
+.PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark scale endurance slow-link learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -45,6 +45,9 @@ slow-link: .venv/full
 
 endurance: .venv/full
 	$(BIN)/python benchmarks/endurance.py $(OPTIONS)
+
+scale: .venv/full
+	$(BIN)/python benchmarks/scale.py $(OPTIONS)
 
 learning: .venv/full
 	$(BIN)/python benchmarks/learning.py $(OPTIONS)
