@@ -102,16 +102,16 @@ class History:
             return self._save_checkpoint()
         self._store.commit()
 
-    def catch_up(self, held: int) -> CatchUp:
+    def catch_up(self, held: int, page_bytes: int) -> CatchUp:
         """The first page of the shortest way from round `held` to now.
 
         The log reaches back exactly as far as replaying it is fewer bytes than the last checkpoint.
         """
         if self._floor <= held <= self.round:
-            return CatchUp(held, self._page(held))
+            return CatchUp(held, self._page(held, page_bytes))
         if not 0 <= held <= self.round and self.round not in self._checkpoints:
             self._save_checkpoint()  # its own replay went wrong, so it gets weights that need none
-        return CatchUp(self._checkpoint, self._page(self._checkpoint), snapshot=True)
+        return CatchUp(self._checkpoint, self._page(self._checkpoint, page_bytes), snapshot=True)
 
     @property
     def _checkpoint(self) -> int:
@@ -120,12 +120,12 @@ class History:
     def _total_bytes(self, round: int) -> int:
         return self._store.one("SELECT total_bytes FROM log WHERE round = ?", round) or self._floor_bytes
 
-    def _page(self, after: int) -> tuple[Entry, ...]:
+    def _page(self, after: int, most_bytes: int = _PAGE_BYTES) -> tuple[Entry, ...]:
         entries, size = [], 0
         query = "SELECT draw, b FROM log WHERE round > ? ORDER BY round LIMIT ?"
         for draw, b in self._store.db.execute(query, (after, _PAGE_ENTRIES)):
             size += len(b) + _ENTRY_OVERHEAD_BYTES
-            if entries and size > _PAGE_BYTES:
+            if entries and size > min(most_bytes, _PAGE_BYTES):
                 break
             entries.append(Entry(draw, b))
         return tuple(entries)

@@ -33,6 +33,7 @@ Waiting = Generator[None, None, T]
 _GATHER_S = 2.0
 _IDLE_COMMIT_S = 5.0
 _DIVERGED_ATTEMPTS = 2
+_CATCHING_UP_A_DEADLINE = 1000  # devices, when all fetch the last model at once
 _PROFILE_PATIENCE, _MOST_PATIENCE = 30, 64  # deadlines
 
 
@@ -87,12 +88,13 @@ class Aggregator:
             yield from self._idle(lambda: self.timetable.is_out_of_time() or self.timetable.may_start(self.now))
             yield from self._train()
         yield from self._roll_call()
+        patience = max(1, len(board.members) / _CATCHING_UP_A_DEADLINE)
         if not (scorers := self._scorers()) or scorers <= settings.panel < len(board.members):
             if scorers:  # only the panel has scored this round
                 self._next_attempt()
-            yield from self._evaluate(board.names("ready", "fetching"))
+            yield from self._evaluate(board.names("ready", "fetching"), patience)
         present = board.names("ready", "fetching", "silent", "declined")
-        self._record((yield from self._exchange(FINISH, present)))
+        self._record((yield from self._exchange(FINISH, present, patience=patience)))
         self.store.set_fact("finished", True)
         self.store.commit()
 
@@ -216,8 +218,8 @@ class Aggregator:
             )
         self._watch(self)
 
-    def _evaluate(self, names: list[str]) -> Waiting[None]:
-        exchange = yield from self._exchange(EVALUATE, names)
+    def _evaluate(self, names: list[str], patience: float = 1) -> Waiting[None]:
+        exchange = yield from self._exchange(EVALUATE, names, patience=patience)
         self._record(exchange)
         scores: dict[str, Score | Scored] = {
             name: each for name, each in exchange.answers.items() if isinstance(each, Score)

@@ -51,7 +51,8 @@ log = logging.getLogger(__name__)
 Publish = Callable[[str | None, bytes], None]  # to one device, or with no name to all
 _FIRST_POLL_S = 2.0
 _LOOK_S = 0.05
-_MOST_MESSAGES_A_SECOND = 200  # other than chunks, and requests for them
+_EXCHANGE_BYTES = 128 << 20  # of log entries on their way at once, which the broker may have to hold
+_MOST_MESSAGES_A_SECOND = 200  # other than those of a download
 _COMEBACKS = 3  # fewer could be messages that were delayed
 
 
@@ -117,7 +118,7 @@ class Switchboard:
         try:
             match message := member.channel.receive(payload, now):
                 case Status():
-                    self._on_status(member, message)
+                    self._on_status(member, message, now)
                 case Departure(boot):
                     if boot == member.account.boot:  # a dead process's will can arrive after its successor
                         self._excuse(member, "offline")
@@ -196,7 +197,7 @@ class Switchboard:
         assert exchange
         for member in members:
             if (held := member.account.round) not in ways:
-                ways[held] = self._history.catch_up(held)
+                ways[held] = self._history.catch_up(held, _EXCHANGE_BYTES // len(exchange.invited))
             base, entries, snapshot = ways[held]
             digest, training = self._history.digest, exchange.training_of(member.name)
             member.channel.send(Invitation(exchange.stamp, digest, base, entries, training, snapshot, member.receipt))
@@ -208,12 +209,14 @@ class Switchboard:
         if self.exchange:
             self.exchange.owing.discard(member.name)
 
-    def _on_status(self, member: Member, status: Status) -> None:
+    def _on_status(self, member: Member, status: Status, now: float) -> None:
         if status.boot != member.account.boot:
             member.rebooted(status.boot)
             store_account(self._store, member)
             if member.comebacks >= _COMEBACKS:
                 self.note(member.name, "name shared", "two devices take turns under this name. Flash one with another")
+        if status.poll is None:  # it may have been away, and have lost what we asked for
+            member.channel.restart(now)
         exchange = self.exchange
         if exchange and exchange.stamp.phase == FINISH and member.name not in exchange.answers:
             if member.name not in exchange.invited:
@@ -227,6 +230,8 @@ class Switchboard:
             return self._excuse(member, "declined")
         if status.state == "fetching":
             return
+        if status.round > member.account.round:  # it is paging through the log
+            member.count_messages(now, -1)
         if status.round != member.account.round:
             member.account.round, member.account.digest = status.round, None
             if status.round < 0:

@@ -27,6 +27,7 @@ from ..edge_client.trainer import Trainer
 
 AlterUpdate = Callable[[str, Update], Update]
 Duration = Callable[[str, Answer], float]
+_AT_ONCE = 128
 
 
 class _AlteredDevice(Device):
@@ -132,8 +133,10 @@ class Network:
             self._away.remove(name)
             self.devices[name].reconnect()
             self.mail.setdefault(name, [])
-        post = {name: payloads for name, payloads in self.mail.items() if name not in self._away}
-        self.mail.clear()
+        for name in self._away:
+            self.mail.pop(name, None)
+        # The latest first, so that few downloads are under way at once.
+        post = dict(self.mail.popitem() for _ in range(min(len(self.mail), _AT_ONCE)))
         if not post:
             self.now = min(self.now + 1, self._upward[0][0] if self._upward else math.inf)
         replies = list(self._spread(SimulatedDevice.deliver, map(self.devices.__getitem__, post), post.values()))

@@ -159,13 +159,12 @@ class Link:
                     failures.append(f"{host}: {cause}" if len(self.address.hosts) > 1 else cause)
             self.failure = "; ".join(failures)
             steady = time.monotonic() - started > _LONGEST_PAUSE_S
-            if self._closing.is_set():
+            pause_s = 0.1 if steady else min(1.5 * pause_s, _LONGEST_PAUSE_S)
+            if self._closing.wait(pause_s * random.uniform(0.5, 1)):  # so that a fleet does not return all at once
                 return
             if (self._reached.is_set() or self._patience_s is None) and (steady or self.failure != told):
                 told = self.failure
                 log.warning("Retrying the broker at %s: %s", self.address, told)
-            pause_s = 0.1 if steady else min(1.5 * pause_s, _LONGEST_PAUSE_S)
-            self._closing.wait(pause_s * random.uniform(0.5, 1))  # so that a fleet does not return all at once
 
     def _candidates(self, host: str) -> list[str]:
         return candidates(host) if self.address.pinned else [host]  # otherwise TLS must check the name
