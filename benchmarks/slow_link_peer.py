@@ -5,6 +5,7 @@ process with no link, for tuning.
 """
 
 import json
+import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -86,7 +87,8 @@ def client(tuning: Tuning, seed: str, address: str, data: str, gate: str) -> Non
     flwr.client.start_client(server_address=address, client=Client().to_client(), insecure=True)
 
 
-def server(tuning: Tuning, address: str, weights: str, devices: str, rounds: str, models: str) -> None:
+def server(tuning: Tuning, weights: str, devices: str, rounds: str, models: str) -> None:
+    """It prints its port, which it picks only once it has loaded, so that nothing takes it meanwhile."""
     import flwr
 
     def evaluate(round: int, arrays: Arrays, _config: dict[str, Any]) -> None:
@@ -95,7 +97,12 @@ def server(tuning: Tuning, address: str, weights: str, devices: str, rounds: str
 
     strategy = _strategy(weights, int(devices), tuning)
     strategy.evaluate_fn = evaluate
-    flwr.server.start_server(server_address=address, config=flwr.server.ServerConfig(int(rounds)), strategy=strategy)
+    serving = flwr.server.Server(client_manager=flwr.server.SimpleClientManager(), strategy=strategy)
+    serving.set_max_workers(int(devices))  # on two cores it would otherwise serve six clients, and then the rest
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        print(port := probe.getsockname()[1], flush=True)
+    address = f"127.0.0.1:{port}"
+    flwr.server.start_server(server_address=address, server=serving, config=flwr.server.ServerConfig(int(rounds)))
 
 
 def rehearse(tuning: Tuning, seed: int, weights: str, data: list[Path]) -> Iterator[float]:

@@ -103,21 +103,20 @@ def ours(course: Course, folder: Path, settings: Mapping[str, Any]) -> Arrival |
 
 def flower(course: Course, folder: Path, python: Path, tuning: Mapping[str, float], seed: int) -> Arrival | None:
     (models := folder / "models").mkdir(parents=True)
-    variables, port, gate = variables_for(folder), free_port(), folder / "gate"
+    variables, gate = variables_for(folder), folder / "gate"
     with ExitStack() as stack:
-        links = stack.enter_context(Links(port, len(course.data), course.shape).running())
 
         def start(name: str, role: str, *arguments: object) -> Watched:
             command = [python, _HERE / "slow_link_peer.py", role, json.dumps(tuning), *arguments]
             return stack.enter_context(started(command, folder / name, variables))
 
-        serving = f"127.0.0.1:{port}", course.weights, len(course.data), _MOST_FLOWER_ROUNDS, models
-        server = start("flower-server", "server", *serving)
+        server = start("flower-server", "server", course.weights, len(course.data), _MOST_FLOWER_ROUNDS, models)
+        watch([server], lambda: server.log.read_text() and server.has_socket(psutil.CONN_LISTEN))
+        links = stack.enter_context(Links(int(server.log.read_text()), len(course.data), course.shape).running())
         clients = [
             start(name, "client", seed, f"127.0.0.1:{proxy.port}", data, gate)
             for (name, data), proxy in zip(course.data.items(), links.proxies, strict=True)
         ]
         watch([server, *clients], lambda: all(each.log.read_text() for each in clients))
-        watch([server], lambda: server.has_socket(psutil.CONN_LISTEN))
         gate.touch()
         return _timed(course, links, models, server, clients)
