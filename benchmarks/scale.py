@@ -194,7 +194,7 @@ def measure(folder: Path, bundle: Path, devices: int, per_round: int, k: int, ro
 
 def _exported(folder: Path, k: int) -> Path:
     """A layout has only about the k that is asked for, so a few larger ones are made too."""
-    sweep = [f"--sweep={round(factor * k)}" for factor in (1.04, 1.08, 1.25)]
+    sweep = [f"--sweep={round(factor * k)}" for factor in (1.05, 1.1, 1.25)]
     command = [*EDGEMAPO, "export", "mlp-200k", "--k", k, *sweep, "--out", bundle := folder / "model.bundle"]
     with started(command, folder / "export", os.environ) as export:
         watch_to_end([export])

@@ -152,7 +152,11 @@ class _DeviceLink(Link):
 
     def _hold_connection(self, host: str) -> None:
         client, arrived = Client(CallbackAPIVersion.VERSION2, self._name, reconnect_on_failure=False), list[Any]()
-        client.on_connect = lambda *_: client.subscribe([(topic, 0) for topic in self._topics])
+
+        def on_connect(*_: object) -> None:
+            client.subscribe([(topic, 0) for topic in self._topics])
+
+        client.on_connect = on_connect
         client.on_subscribe = lambda *_: arrived.append(None)
         client.on_message = lambda _client, _data, message: arrived.append(message)
         client.tls_set_context(self._context)
