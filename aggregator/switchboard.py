@@ -22,6 +22,7 @@ from ..core.errors import PeerError
 from ..core.messages import (
     FINISH,
     MAX_PAYLOAD_BYTES,
+    PROFILE,
     Announcement,
     Answer,
     Departure,
@@ -51,6 +52,7 @@ log = logging.getLogger(__name__)
 Publish = Callable[[str | None, bytes], None]  # to one device, or with no name to all
 _FIRST_POLL_S = 2.0
 _LOOK_S = 0.05
+_RECALLS_S = (4, 12, 24)  # after connecting: a broker drops some statuses when a whole fleet speaks at once
 _EXCHANGE_BYTES = 128 << 20  # of log entries on their way at once, which the broker may have to hold
 _MOST_MESSAGES_A_SECOND = 200  # other than those of a download
 _COMEBACKS = 3  # fewer could be messages that were delayed
@@ -67,6 +69,7 @@ class Switchboard:
         for name, account in stored_accounts(store).items():
             self._member(name).account = account
         self.exchange: Exchange | None = None
+        self._unheard, self._connected_s = set[str](), 0
         self._opened_at = self._poll_at = self._look_at = self._ticked_at = 0.0
 
     def names(self, *states: str) -> list[str]:
@@ -74,6 +77,7 @@ class Switchboard:
 
     def connected(self) -> None:
         self._publish(None, messages.encode(self.announcement))
+        self._unheard, self._connected_s = set(self.members), 0
 
     def open(self, exchange: Exchange) -> None:
         """The deadline runs from the next tick."""
@@ -88,6 +92,9 @@ class Switchboard:
             self._ticked_at = now
             for member in self.members.values():
                 member.channel.tick(now)
+            self._connected_s += 1
+            if self._connected_s in _RECALLS_S:
+                self.poll(sorted(self._unheard), Stamp(self.announcement.run, 0, 0, PROFILE))
         if not (exchange := self._timed(now)):
             return
         if now >= self._look_at:
@@ -215,6 +222,7 @@ class Switchboard:
             store_account(self._store, member)
             if member.comebacks >= _COMEBACKS:
                 self.note(member.name, "name shared", "two devices take turns under this name. Flash one with another")
+        self._unheard.discard(member.name)
         if status.poll is None:  # it may have been away, and have lost what we asked for
             member.channel.restart(now)
         exchange = self.exchange

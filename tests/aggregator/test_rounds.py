@@ -84,6 +84,15 @@ def test_a_round_without_quorum_is_tried_again(bundle, tmp_path):
     assert faults(result) == {"no quorum": 1} and result["rounds"] == 6
 
 
+def test_a_status_lost_on_resuming_is_asked_for(bundle, tmp_path):
+    with Conversation(tmp_path, bundle) as talk:
+        talk.run(to_round=2)
+        talk.wire.clear()
+        talk.tamper = lambda name, upward, message: [message] * (talk.now > 1 or not upward)
+        talk.start_aggregator()
+        assert talk.run()["devices"]["di"]["updates"] == 6 and talk.now < 10
+
+
 def test_cohorts_are_sampled(bundle, tmp_path):
     with Conversation(tmp_path, bundle, per_round=1, rounds=40) as talk:
         result = talk.run()
