@@ -21,7 +21,7 @@ def test_both_sides_run_and_are_compared():
     found = json.loads(result.stdout)
     flower, ours = (found["measurements"]["mlp-200k"][side] for side in ("flower", "onnx"))
     assert flower["round_bytes"] == pytest.approx(2 * 4 * 199_210, rel=0.01)
-    assert ours["run_bytes"] > ours["weight_bytes"] > 100 * ours["round_bytes"]
+    assert ours["weight_bytes"] > ours["run_bytes"] > 100 * ours["round_bytes"]  # the run includes the deflated bundle
     assert ours["idle_rss_bytes"] < ours["peak_rss_bytes"] < flower["peak_rss_bytes"]
     assert found["ratios"][0]["value"] == flower["peak_rss_bytes"] / ours["peak_rss_bytes"]
 
