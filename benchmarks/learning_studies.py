@@ -66,6 +66,15 @@ _STRAGGLERS = [
         ("Fixed steps, cohort and deadline", _RIGID, "slow and dropouts"),
     )
 ]
+_CROWD = [
+    Method(name, "shard", 1000, {"devices": 10_000, "per_round": 100, "steps": 5} | settings)
+    for name, settings in {
+        OURS: {},
+        "`--k 2033`": {"k": 2033},
+        "`--tenure 25`": {"tenure": 25},
+        "`--bits-down 2`": {"bits_down": 2},
+    }.items()
+]
 _ENTROPY = {"weighting": "entropy"}
 _ABLATION = {
     "Weights by rows": {"weighting": "rows", "alignment": "none"},
@@ -96,6 +105,7 @@ STUDIES = {
     "stragglers": Study(
         _STRAGGLERS, ("Task", "Fault", "Accuracy", "Worst 5%", "The fifth's rounds", "The fifth's weight", "Round, s")
     ),
+    "crowd": Study(_CROWD, ("Accuracy", "Devices that trained", "Down an update", "Traffic", "Of FedAvg's"), (0,)),
     "ablation": Study(
         [Method(name, "shard", 400, settings) for name, settings in _ABLATION.items()], (*_FAIRNESS, "Traffic", "CPU s")
     ),

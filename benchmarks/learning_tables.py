@@ -80,6 +80,8 @@ _FIGURES: dict[str, Callable[[Row], str]] = {
     "CPU s": lambda row: f"{row.mean(lambda result: result['cpu_s']):.0f}",
     "The fifth's rounds": lambda row: row.score("fifth_updates", 2),
     "The fifth's weight": lambda row: row.score("fifth_mean_weight", 2),
+    "Devices that trained": lambda row: f"{row.mean(lambda result: result['trained']):,.0f}",
+    "Down an update": lambda row: traffic(round(row.mean(lambda result: result["down_per_update"]))),
     "Round, s": lambda row: f"{row.mean(lambda result: result['round_s']):.0f}",
     "Events": _events,
 }

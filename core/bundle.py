@@ -115,13 +115,18 @@ def graph_member(engine: str, graph: str) -> str:
     return f"{engine}/{graph}"
 
 
+def _whole(member: IO[bytes]) -> bytes:
+    """By pieces: one `read()` inflates up to a gigabyte before it looks at the size that the member declares."""
+    return b"".join(iter(lambda: member.read(1 << 20), b""))
+
+
 class Bundle:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         if not self.path.is_file():
             raise UserError(f"There is no bundle at {path}. Make one with `edgemapo export`.")
         with self._member(_MANIFEST, MAX_MANIFEST_BYTES) as file:
-            plain = json.load(file)
+            plain = json.loads(_whole(file))
             if isinstance(plain, dict) and plain.get("format") != FORMAT:
                 raise UserError(
                     f"{path} has bundle format {plain.get('format')}, and this edgemapo reads {FORMAT}. "
@@ -141,7 +146,7 @@ class Bundle:
     def graph(self, engine: str, name: str) -> bytes:
         member = graph_member(engine, name)
         with self._member(member, MAX_GRAPH_BYTES) as file:
-            graph = file.read()
+            graph = _whole(file)
             self._check(member, graph)
         return graph
 
@@ -160,8 +165,10 @@ class Bundle:
     def _member(self, name: str, largest_bytes: int) -> Iterator[IO[bytes]]:
         try:
             with zipfile.ZipFile(self.path) as archive, archive.open(name) as file:
-                if archive.getinfo(name).file_size > largest_bytes:
+                if (member := archive.getinfo(name)).file_size > largest_bytes:
                     raise ValueError(f"{name} is over the limit of {largest_bytes:,} bytes")
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # these inflate by pieces
+                    raise ValueError(f"{name} has another compression than deflate")
                 yield file
         except (
             zipfile.BadZipFile,

@@ -1,6 +1,9 @@
 """Damaged and hostile input to the parsers that we wrote."""
 
 import random
+import shutil
+import tracemalloc
+import zipfile
 from contextlib import suppress
 
 import numpy as np
@@ -56,6 +59,31 @@ def test_a_mutated_bundle_is_refused_or_unchanged(bundle, tmp_path):
         except UserError:
             refused += 1
     assert refused > 100
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+@pytest.mark.parametrize("declared_bytes", [100, 50_000_000])
+def test_a_zip_bomb_is_refused_in_little_memory(compression, declared_bytes, tmp_path):
+    with zipfile.ZipFile(tmp_path / "b", "w", compression) as archive:
+        archive.writestr("manifest.json", bytes(50_000_000))
+        archive.getinfo("manifest.json").file_size = declared_bytes
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match="not a whole"):
+            Bundle(tmp_path / "b")
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_bundle_writes_nothing_by_the_names_in_it(bundle, tmp_path):
+    (home := tmp_path / "home/deep").mkdir(parents=True)
+    with zipfile.ZipFile(shutil.copy(bundle.path, tmp_path / "b"), "a") as archive:
+        for name in ("../escaped", "../../escaped", "onnx/../../escaped", str(tmp_path / "escaped")):
+            archive.writestr(name, "out")
+    with Conversation(home, Bundle(tmp_path / "b"), rounds=1) as talk:
+        assert talk.run()["devices"]["ann"]["updates"] == 1
+    assert not list(tmp_path.rglob("escaped"))
 
 
 @pytest.mark.parametrize("payload", [bytes(400_000), messages.encode(messages.Offer("message-1", 1 << 40))], ids=len)
