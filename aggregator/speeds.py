@@ -10,6 +10,7 @@ from .settings import Settings
 
 _SLOW = 2.0  # times the median device's training
 _BRIEF_S = 1.0  # training this short is never cut: its timing is mostly noise
+_FEWEST_STEPS = 2  # if the deadline allows: after one, the guards have no loss that shows learning
 _MARGIN, _HURRIED_MARGIN, _HURRIED_GRACE = 2.0, 1.25, 0.1
 _TURNOUT_MEMORY = 0.9
 
@@ -34,8 +35,9 @@ def fitted_steps(
     known = {name: account.step_s for name, account in accounts.items() if account.step_s}
     usual_s, fitted = max(_SLOW * steps * statistics.median_low(known.values() or [0]), _BRIEF_S), {}
     for name, step_s in known.items():
-        if steps * step_s > (budget_s := min(math.inf if on_trial(name) else usual_s, deadline_s / 2)):
-            fitted[name] = max(1, int(budget_s / step_s))
+        keeping_up = steps if on_trial(name) else max(_FEWEST_STEPS, usual_s / step_s)
+        if (most := min(keeping_up, deadline_s / 2 / step_s)) < steps:
+            fitted[name] = max(1, int(most))
     return fitted
 
 

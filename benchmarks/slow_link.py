@@ -19,15 +19,20 @@ import flower_side
 import slow_link_sides
 import torch
 from ratios import Ratio, as_markdown, markdown_table
+from slow_link_models import TASK
 from slow_link_proxy import Shape
 from slow_link_sides import Arrival, Course
 
+from edgemapo.cli.smartwatch import BUNDLE
 from edgemapo.core.errors import UserError
 from edgemapo.edge_client.commands import as_command
+from edgemapo.export.exporter import export
 
 GOAL = 10
-FLOWER, OURS = "Flower, tuned", "Ours, defaults"
+FLOWER, OURS, OURS_TUNED = "Flower, tuned", "Ours, defaults", "Ours, tuned"
 FLOWER_TUNING = {"steps": 100, "rate": 0.03, "momentum": 0.9, "server_momentum": 0.6}  # the best of --tune
+OUR_EXPORT: dict[str, Any] = {"k": 6700, "sweep": (), "weight_bits": 4}
+OUR_TUNING = {"steps": 30, "pace": 0.7, "coarseness_down": 1.0}
 Results = dict[str, list[Arrival | None]]
 
 
@@ -35,7 +40,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the batches, and of our A (default: 0 1 2)")
-    add("--our-steps", nargs="*", type=int, default=[20], help="rows beside our defaults (default: 20)")
+    add("--only-defaults", action="store_true", help="leave out our tuned row")
     add("--kbit-per-s", type=float, default=256, help="each way (default: 256)")
     add("--delay-ms", type=float, default=100, help="each way (default: 100)")
     add("--accuracy", type=float, default=0.9, help="default: 0.9")
@@ -48,7 +53,7 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     if not (options.kbit_per_s > 0 and options.delay_ms >= 0 and 0 < options.accuracy <= 1):
         parser.error("The rate must be above 0, the delay at least 0, and the accuracy a share, such as 0.9.")
-    if min(options.seeds) < 0 or min([options.flower_steps, *options.our_steps]) < 1:
+    if min(options.seeds) < 0 or options.flower_steps < 1:
         parser.error("Seeds must be at least 0, and steps at least 1.")
     return options
 
@@ -61,7 +66,9 @@ def _tune(course: Course, folder: Path, python: Path) -> int:
 
 
 def _measure(course: Course, folder: Path, python: Path, tuning: dict[str, Any], options: Any) -> Results:
-    variants = {OURS: {}} | {f"Ours, {steps} steps": {"steps": steps} for steps in options.our_steps}
+    variants = {OURS: (BUNDLE, {})}
+    if not options.only_defaults:
+        variants[OURS_TUNED] = export(TASK, folder / "tuned.bundle", **OUR_EXPORT).path, OUR_TUNING
     results: Results = {side: [] for side in (FLOWER, *variants)}
     for seed in options.seeds:
         for side, arrivals in results.items():
@@ -69,7 +76,8 @@ def _measure(course: Course, folder: Path, python: Path, tuning: dict[str, Any],
             if side == FLOWER:
                 arrivals.append(slow_link_sides.flower(course, place, python, tuning, seed))
             else:
-                arrivals.append(slow_link_sides.ours(course, place, {"seed": seed, **variants[side]}))
+                bundle, settings = variants[side]
+                arrivals.append(slow_link_sides.ours(course, place, bundle, {"seed": seed, **settings}))
             print(f"{side}, seed {seed}: {arrivals[-1] or 'never got there'}", file=sys.stderr)
     return results
 

@@ -1,4 +1,4 @@
-"""`serve`, putting each round's model aside: FLEET RUN MODELS SETTINGS_AS_JSON."""
+"""`serve`, putting each round's model aside: BUNDLE FLEET RUN MODELS SETTINGS_AS_JSON."""
 
 import json
 import sys
@@ -8,17 +8,16 @@ from slow_link_models import keep, kept_path
 
 from edgemapo.aggregator.rounds import Aggregator
 from edgemapo.aggregator.serve import serve
-from edgemapo.cli.smartwatch import BUNDLE
 from edgemapo.edge_client.commands import as_command
 
 
-def main(fleet: str, run: str, models: str, settings: str) -> None:
+def main(bundle: str, fleet: str, run: str, models: str, settings: str) -> None:
     def watch(aggregator: Aggregator) -> None:
         history = aggregator.history
         if not kept_path(Path(models), history.round).exists():  # an evaluation shows the same round again
             keep(Path(models), history.round, history.weights)
 
-    serve(BUNDLE, run, fleet=fleet, watch=watch, **json.loads(settings))
+    serve(bundle, run, fleet=fleet, watch=watch, **json.loads(settings))
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def _timed(course: Course, links: Links, models: Path, server: Watched, clients:
     return None
 
 
-def ours(course: Course, folder: Path, settings: Mapping[str, Any]) -> Arrival | None:
+def ours(course: Course, folder: Path, bundle: Path, settings: Mapping[str, Any]) -> Arrival | None:
     """A fleet with Mosquitto and TLS, and clients with kits, meters and empty cards."""
     (models := folder / "models").mkdir(parents=True)
     fleet = init(folder / "fleet", ["127.0.0.1"], port=free_port())
@@ -94,7 +94,9 @@ def ours(course: Course, folder: Path, settings: Mapping[str, Any]) -> Arrival |
             for (name, data), proxy in zip(course.data.items(), links.proxies, strict=True)
         ]
         chosen = json.dumps({"min_devices": len(kits), **settings})
-        server = start("aggregator", _HERE / "slow_link_aggregator.py", fleet.folder, folder / "run", models, chosen)
+        server = start(
+            "aggregator", _HERE / "slow_link_aggregator.py", bundle, fleet.folder, folder / "run", models, chosen
+        )
         watch([server], lambda: server.has_socket(psutil.CONN_ESTABLISHED))
         command = ["-P", "-m", "edgemapo.cli", "client", "--once"]
         clients = [start(kit.name, *command, "--kit", kit, "--state", kit / "state") for kit in kits]

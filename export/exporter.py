@@ -51,6 +51,7 @@ def export(
     batch_rows: int | None = None,
     engines: Collection[str] | None = None,
     seed: int = 0,
+    weight_bits: int | None = None,
     **reading: Any,
 ) -> Bundle:
     """Write the bundle of `model`: a module, a built-in name, or `file.py:function`.
@@ -58,11 +59,14 @@ def export(
     `data` is a sample of the devices' rows, which a built-in model can do without; `reading` says how to read it.
     `loss(output, y)` replaces cross-entropy or squared error. B has about `k` numbers, and `sweep` lists other
     sizes to offer, for `profile` and `experiment`. ONNX graphs are always made, since the aggregator runs them.
+    `weight_bits` rounds the initial weights, which shrinks the bundle. It suits random ones, and harms pretrained ones.
     """
     task = TASKS.get(model) if isinstance(model, str) else None
     batch_rows = (task.batch_rows if task else 32) if batch_rows is None else batch_rows
     if min(batch_rows, 1 if k is None else k, *(sweep or ())) < 1:
         raise UserError("k, sweep and batch_rows must be at least 1.")
+    if weight_bits is not None and not 2 <= weight_bits <= 16:
+        raise UserError(f"weight_bits is {weight_bits}. It must be from 2 to 16.")
     for engine in (engines := engines or ["onnx"]):
         check_known(engine, ENGINES, "an engine")
     own_loss = find_function(loss, "loss") if isinstance(loss, str) else loss
@@ -86,13 +90,16 @@ def export(
     scratch = {key.partition("/")[2]: scratch_bytes(graph) for key, graph in graphs.items() if key.startswith("onnx/")}
     manifest = replace(manifest, aliases=subject.aliases, counters=subject.counters, scratch_bytes=scratch)
     Path(out).parent.mkdir(parents=True, exist_ok=True)
-    write_bundle(Path(out), manifest, _on_the_grid(subject, manifest), graphs)
+    write_bundle(Path(out), manifest, _on_the_grid(subject, manifest, weight_bits), graphs)
     return Bundle(out)
 
 
-def _on_the_grid(subject: Subject, manifest: Manifest) -> Floats:
+def _on_the_grid(subject: Subject, manifest: Manifest, bits: int | None) -> Floats:
     weights = np.concatenate([value.numpy().ravel() for value in subject.values])
     for part in manifest.layouts["default"].parts:
-        if grid := part.block.grid:  # adding 0 turns -0 into +0, which sums in another order would do later
-            weights[part.weights] = np.rint(weights[part.weights] / grid) * grid + 0.0
+        if grid := part.block.grid:
+            own = weights[part.weights]
+            if bits:
+                grid *= max(1, round(float(np.abs(own).max()) / (2 ** (bits - 1) - 1) / grid))
+            own[:] = np.rint(own / grid) * grid + 0.0  # adding 0 turns -0 into +0, as sums in another order would later
     return weights

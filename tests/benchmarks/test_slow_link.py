@@ -83,7 +83,18 @@ def test_a_second_connection_shares_the_rate(link):
 def test_both_sides_cross_the_link_and_a_miss_fails():
     """Flower needs a round or two for so low an accuracy, and we need the bundle first, so the goal is missed."""
     program("mosquitto")
-    options = ["--devices", "2", "--seeds", "0", "--accuracy", "0.4", "--kbit-per-s", "2000", "--our-steps", "--json"]
+    options = [
+        "--devices",
+        "2",
+        "--seeds",
+        "0",
+        "--accuracy",
+        "0.4",
+        "--kbit-per-s",
+        "2000",
+        "--only-defaults",
+        "--json",
+    ]
     result = subprocess.run([sys.executable, BENCHMARKS / "slow_link.py", *options], capture_output=True, text=True)
     assert result.returncode == 1 and result.stdout, result.stderr
     found = json.loads(result.stdout)

@@ -5,6 +5,8 @@ import pytest
 
 from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import UserError
+from edgemapo.export.exporter import export
+from support.task import blobs, tiny_model
 
 
 def rewritten(bundle, path, member, change):
@@ -37,3 +39,11 @@ def test_a_cut_file_is_named(bundle, tmp_path):
     (tmp_path / "b").write_bytes(bundle.path.read_bytes()[:500])
     with pytest.raises(UserError, match="not a whole edgemapo bundle"):
         Bundle(tmp_path / "b")
+
+
+def test_fewer_weight_bits_give_a_few_levels_near_the_originals(bundle, tmp_path):
+    rounded = export(tiny_model(), tmp_path / "b", data=blobs(), weight_bits=4)
+    tensors = (each.manifest.views(each.initial_weights()) for each in (bundle, rounded))
+    for fine, coarse in zip(*tensors, strict=True):
+        assert len(set(coarse.ravel())) <= 15 and abs(fine - coarse).max() <= abs(fine).max() / 13.9
+        assert not (coarse * 2**20 % 1).any()
