@@ -209,6 +209,7 @@ def init(
     hosts += [announced] if announced else []
     aggregator = Credential(AGGREGATOR, secrets.token_urlsafe(24), tuple(hosts), port, authority, not external, prefix)
     files[_FILE] = json.dumps(dataclasses.asdict(Facts(aggregator, announced, external)), indent=1)
+    files[".gitignore"] = "*\n"  # the folder holds secrets, and is often made inside a project
     (folder / "devices").mkdir(parents=True, mode=0o700)
     folder.chmod(0o700)
     for file, content in files.items():

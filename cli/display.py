@@ -49,7 +49,8 @@ def progress() -> Iterator[Callable[["Aggregator"], None]]:
         if now - shown_at < 0.25 and round != total:
             return
         shown_at, scores = now, evaluation(aggregator.store)
-        text = f"{len(aggregator.switchboard.names('ready'))} devices"
+        ready = len(aggregator.switchboard.names("ready"))
+        text = f"{ready:,} device{'s' * (ready != 1)}"
         if scores["accuracy"] is not None:
             text += f", accuracy {percent(scores['accuracy'])}, worst {percent(scores['worst_accuracy'])}"
         elif scores["loss"] is not None:

@@ -1,6 +1,7 @@
 """The user's module with the trained weights in it, and as an ExecuTorch file."""
 
 import copy
+import logging
 import warnings
 from collections.abc import Mapping
 
@@ -48,6 +49,7 @@ class Scaled(nn.Module):
 
 def to_pte(module: nn.Module, example: Array, description: str) -> bytes:
     """`forward` takes a batch shaped like `example`, on XNNPACK. The method `edgemapo` gives `description` as UTF-8."""
+    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)  # it scolds executorch's imports
     with warnings.catch_warnings(action="ignore"):
         from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
         from executorch.exir import to_edge_transform_and_lower
