@@ -45,6 +45,16 @@ def fleet_broker(fleet: Fleet) -> Iterator[Address]:
         yield fleet.address
 
 
+def _check_alone(link: Link) -> None:
+    """What arrives meanwhile is dropped. The announcement asks again, and two replies would double a download."""
+    if link.is_rivalled(_RIVAL_S):
+        raise UserError(
+            f"Another aggregator is serving {link.address}: it took the connection back. "
+            "Stop it first, or give this run another prefix in the broker's URL."
+        )
+    list(link.receive_all(timeout_s=0))
+
+
 def serve(
     bundle: PathLike,
     out: PathLike,
@@ -94,11 +104,9 @@ def serve(
             watch=watch,
         )
         stack.enter_context(link)
-        if (broker or (members and members.facts.external)) and link.is_rivalled(_RIVAL_S):
-            raise UserError(
-                f"Another aggregator is serving {address}: it took the connection back. "
-                "Stop it first, or give this run another prefix in the broker's URL."
-            )
+        if broker or (members and members.facts.external):
+            _check_alone(link)
+            aggregator.switchboard.connected()
         keeper = members and stack.enter_context(closing(StatusKeeper(members, aggregator.switchboard.members)))
         log.info("Serving %s from round %d at %s.", opened.manifest.name, store.round, address)
         if dashboard:

@@ -129,7 +129,6 @@ def run_cell(
     `bytes` is all traffic but the bundle's download. `history` has the scores and costs at each evaluation.
     Its bytes are those that devices had reported by then, so they lack what each has moved since its last answer.
     """
-    logging.getLogger("edgemapo").setLevel(logging.ERROR)  # the result counts the events
     bundle, table = bundle_of(task), table_of(task, split)
     dealing, chosen = _options(task, settings, seed)
     full = resolve(bundle, chosen)
@@ -145,11 +144,14 @@ def run_cell(
 
     hooks: dict[str, Any] = {"alter_data": alter_data, "alter_update": faults.update, "watch": judge.watch}
     hooks["duration_s"] = faults.duration_s
+    logging.disable(logging.WARNING)  # the result counts the events
     try:
         with tempfile.TemporaryDirectory(prefix="edgemapo-learning-") as folder:
             report = simulate(bundle.path, faults.dealt(), folder, threads=1, **hooks, **dealing, **chosen)
     except DivergedError:
         return result | {"diverged": True}
+    finally:
+        logging.disable(logging.NOTSET)
     if not math.isfinite(judge.history[-1]["loss"]):
         return result | {"diverged": True}
     devices, total = report["devices"].values(), report["bytes_up"] + report["bytes_down"]
