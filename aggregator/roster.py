@@ -19,12 +19,14 @@ _BOOTS_REMEMBERED = 4
 class Account:
     """What is stored about a device. `boot_bytes_*` are the totals that its current process last reported.
 
+    `earlier_boots` has the same for its last few processes, in case one speaks again, as when two devices share a name.
     `step_s` and `score_s` are how long a local step and an evaluation take it, and `lag_s` all the rest of an answer.
     """
 
     boot: int = 0
     boot_bytes_up: int = 0
     boot_bytes_down: int = 0
+    earlier_boots: dict[str, list[int]] = field(default_factory=dict)
     bytes_up: int = 0
     bytes_down: int = 0
     cpu_us: int | None = None
@@ -72,18 +74,17 @@ class Member:
     health: Health | None = None
     overdue: tuple[Stamp, float] | None = None
     comebacks: int = 0
-    _boots: dict[int, tuple[int, int]] = field(default_factory=dict)
     _second: float = 0.0
     _messages: int = 0
 
     def rebooted(self, boot: int) -> None:
         """Another process speaks under this name. If it has spoken before, that is a comeback, and its bytes go on."""
         account, self.answered = self.account, None
-        self.comebacks = self.comebacks + 1 if boot in self._boots else 0
-        earlier = self._boots.pop(boot, (0, 0))
-        self._boots[account.boot] = account.boot_bytes_up, account.boot_bytes_down
-        self._boots = dict(list(self._boots.items())[-_BOOTS_REMEMBERED:])
-        account.boot, (account.boot_bytes_up, account.boot_bytes_down) = boot, earlier
+        earlier = account.earlier_boots.pop(str(boot), None)
+        self.comebacks = self.comebacks + 1 if earlier else 0
+        account.earlier_boots[str(account.boot)] = [account.boot_bytes_up, account.boot_bytes_down]
+        account.earlier_boots = dict(list(account.earlier_boots.items())[-_BOOTS_REMEMBERED:])
+        account.boot, (account.boot_bytes_up, account.boot_bytes_down) = boot, earlier or (0, 0)
 
     def count_messages(self, now: float, more: int) -> int:
         """How many it has sent this second, or since it was last invited."""

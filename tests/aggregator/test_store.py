@@ -1,12 +1,14 @@
 import pytest
 
 from edgemapo.aggregator.report import report
+from edgemapo.aggregator.roster import Account, Member, store_account, stored_accounts
 from edgemapo.aggregator.store import write_run
 from edgemapo.cli.simulate import simulate
 from edgemapo.cli.smartwatch import BUNDLE
 from edgemapo.core.address import Address
 from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import UserError
+from edgemapo.core.messages import Usage
 
 
 def test_a_run_can_be_extended_but_not_replaced(bundle, data_file, tmp_path):
@@ -44,3 +46,15 @@ def test_bad_settings_write_nothing(settings, complaint, bundle, data_file, tmp_
 def test_plain_mqtt_stays_on_this_machine():
     with pytest.raises(UserError, match="Use mqtts://"):
         Address.from_url("mqtt://broker.invalid")
+
+
+def test_devices_that_share_a_name_are_not_charged_twice_after_a_restart(bundle, tmp_path):
+    for turns in ([(1, 100), (2, 30)], [(1, 150), (2, 40)]):
+        with write_run(tmp_path, bundle, {}) as store:
+            member = Member("ann", None, stored_accounts(store).get("ann", Account()))
+            for boot, total in turns:
+                member.rebooted(boot)
+                member.account.charge(Usage(total, 2 * total))
+            store_account(store, member)
+            store.commit()
+    assert (member.account.bytes_up, member.account.bytes_down) == (190, 380)
