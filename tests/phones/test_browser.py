@@ -131,6 +131,21 @@ def test_a_browser_and_a_python_device_end_with_one_digest(engine, scene, bundle
     assert (page.inner_text("#memory") == "unknown") == (engine is firefox)
 
 
+def test_a_phone_whose_storage_is_full_trains_from_memory(scene, bundle):
+    table, data_file, warnings = blobs(), scene.folder / "rows.npz", []
+    np.savez(data_file, x=table.x, y=table.y)
+    scene.serve(bundle.path)
+    page = scene.join()
+    page.set_input_files("#file", data_file)
+    page.click("#consent")
+    scene.trains()
+    page.on("console", lambda line: warnings.append(line.text))
+    quota = {"origin": page.evaluate("location.origin"), "quotaSize": 1}
+    page.context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", quota)
+    until(lambda: page.inner_text("#state") and any("Quota" in line for line in warnings), 90)
+    scene.trains()
+
+
 def test_motion_is_recorded_trained_on_and_erased(scene):
     scene.serve(MOTION)
     page = scene.join()

@@ -17,6 +17,9 @@ const LEAST_BATTERY_PERCENT = 20;
 
 const compare = (a: Stamp, b: Stamp): number => a.map((each, index) => each - b[index]).find(Boolean) ?? 0;
 
+// With its storage full, a phone trains from memory, and fetches again after a reload.
+const keep = (key: string, value: unknown): Promise<void> => set(key, value).catch(console.warn);
+
 export class Device {
   readonly boot = crypto.getRandomValues(new Uint32Array(1))[0];
   readonly channel: Channel;
@@ -92,7 +95,7 @@ export class Device {
       };
       if (!(await open(await get("bundle")))) {
         return this.channel.fetch(`bundle-${sha256.slice(0, 16)}`, run[4], async (bundle) => {
-          if (await open(bundle)) await set("bundle", bundle);
+          if (await open(bundle)) await keep("bundle", bundle);
           await this.join(run);
         });
       }
@@ -139,7 +142,7 @@ export class Device {
     if (status.round < 0 || (stamp[3] !== FINISH && this.obstacle())) return this.report();
     if (stamp[3] === FINISH || started - this.savedAt > SAVE_MS) {
       this.savedAt = started;
-      await set("model", { format: 1, run: run[0], round: status.round, weights: model.weights });
+      await keep("model", { format: 1, run: run[0], round: status.round, weights: model.weights });
     }
     this.answer = await this.work(model, run[1], invitation, started);
     this.channel.send(this.answer);
