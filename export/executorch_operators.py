@@ -143,6 +143,7 @@ OPERATORS: dict[str, Callable[..., Value | list[Value] | None]] = {
     "addmm": _addmm,
     "permute": lambda _, x, order: v.permute(x, order),
     "expand": expand,
+    "copy": lambda shape, _, source, non_blocking=False: expand(shape, source),
     "sum": _sum,
     "mean": _mean,
     "slice": _slice,

@@ -16,7 +16,7 @@ zoo = runpy.run_path(str(Path(__file__).parents[1] / "export/zoo.py"))
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", zoo["ZOO"])
-def test_the_engines_agree(name, tmp_path):
+def test_the_engines_agree(name, tmp_path, capfd):
     module, x, y = zoo["specimen"](name)
     bundle = export(module, tmp_path / "b", data=Table(x.numpy(), y.numpy()), batch_rows=8, sweep=[], engines=ENGINES)
     data, layout = Dataset(x.numpy(), y.numpy(), np.arange(5), np.arange(11)), bundle.layout("default")
@@ -26,3 +26,4 @@ def test_the_engines_agree(name, tmp_path):
     assert other_loss == pytest.approx(loss, rel=1e-4)
     assert np.abs(other - gradient).max() < 1e-4 * np.abs(gradient).max()
     assert trainers[1].score(data).loss == pytest.approx(trainers[0].score(data).loss, rel=1e-4)
+    assert "Check failed" not in capfd.readouterr().err  # a line at each step would fill a device's journal
