@@ -118,6 +118,12 @@ def _to_float(_: Shape, x: Value, **__: Any) -> Value | None:
     return None
 
 
+def _copy(shape: Shape, _: Value, source: Value, non_blocking: bool = False) -> Value | None:
+    """ExecuTorch's own kernel logs an error for each copy across types, such as that of dropout's mask."""
+    floats = _to_float(shape, source)
+    return None if floats is None else expand(shape, floats)
+
+
 def _where(shape: Shape, mask: Value, chosen: Value, other: Value) -> Value | None:
     """Only ReLU's gradient. Elsewhere `where` may hide an infinity, which a product would not."""
     match _comparison(mask):
@@ -143,7 +149,7 @@ OPERATORS: dict[str, Callable[..., Value | list[Value] | None]] = {
     "addmm": _addmm,
     "permute": lambda _, x, order: v.permute(x, order),
     "expand": expand,
-    "copy": lambda shape, _, source, non_blocking=False: expand(shape, source),
+    "copy": _copy,
     "sum": _sum,
     "mean": _mean,
     "slice": _slice,
@@ -159,4 +165,4 @@ OPERATORS: dict[str, Callable[..., Value | list[Value] | None]] = {
     "where": _where,
 }
 # These read masks or indices. The others are for floats alone.
-MIXED = ("_to_copy", "where", "max_pool2d_with_indices_backward")
+MIXED = ("_to_copy", "copy", "where", "max_pool2d_with_indices_backward")

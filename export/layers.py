@@ -29,8 +29,7 @@ class Noise(EagerMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is aten.bernoulli_.float:
-            kept = self._take(args[0]) < (args[1] if len(args) > 1 else 0.5)
-            return args[0].copy_(kept.to(args[0].dtype))  # ExecuTorch logs an error for each copy across types
+            return args[0].copy_(self._take(args[0]) < (args[1] if len(args) > 1 else 0.5))
         result = func(*args, **(kwargs or {}))
         return self._take(result) if func in (aten.rand.default, aten.rand_like.default) else result
 

@@ -142,6 +142,7 @@ def test_a_phone_whose_storage_is_full_trains_from_memory(scene, bundle):
     page.on("console", lambda line: warnings.append(line.text))
     quota = {"origin": page.evaluate("location.origin"), "quotaSize": 1}
     page.context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", quota)
+    # Playwright delivers console lines only during a call to the page.
     until(lambda: page.inner_text("#state") and any("Quota" in line for line in warnings), 90)
     scene.trains()
 
