@@ -53,7 +53,7 @@ learning: .venv/full
 	$(BIN)/python benchmarks/learning.py $(OPTIONS)
 
 demo-bundle: .venv/full
-	$(BIN)/edgemapo export motion --out cli/demo_data/motion.bundle
+	$(BIN)/edgemapo export motion --out simulation/demo_data/motion.bundle
 
 $(PHONE)/node_modules: $(PHONE)/package-lock.json
 	cd $(PHONE) && npm ci --no-audit --no-fund

@@ -11,11 +11,11 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.address import check_name
 from ..core.errors import UserError
 from ..core.files import PathLike, read_record
-from .fleet import Fleet
-from .roster import Member
+from ..core.mqtt.address import check_name
+from .fleet.folder import Fleet
+from .rounds.roster import Member
 
 log = logging.getLogger(__name__)
 

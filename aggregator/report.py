@@ -5,12 +5,12 @@ from typing import Any
 
 from ..core.errors import UserError
 from ..core.files import PathLike
-from ..core.replay import digest
+from ..core.method.replay import digest
 from .reporting.costs import NO_ENERGY, costs_until, energy_by_device, fleet_energy, spending_by_device
 from .reporting.memory import memory_claim
 from .reporting.quality import evaluation, evaluations, fairness, macro_f1
-from .roster import stored_accounts
-from .store import Store, read_run
+from .rounds.roster import stored_accounts
+from .store.database import Store, read_run
 
 __all__ = ["compare", "cost_to_reach", "evaluation", "report"]
 

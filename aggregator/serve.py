@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from ..core.address import AGGREGATOR, Address, down_topic, up_topic
 from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..core.files import PathLike, lock_folder
-from ..core.inbox import Connection, Delivery
-from ..core.link import Link
-from ..edge_client.data_source import read_table
-from .fleet import Fleet
+from ..core.mqtt.address import AGGREGATOR, Address, down_topic, up_topic
+from ..core.mqtt.inbox import Connection, Delivery
+from ..core.mqtt.link import Link
+from ..edge_client.data.source import read_table
+from .brokers.mosquitto import running_mosquitto
+from .fleet.folder import Fleet
+from .fleet.plug_meters import PlugMeters
 from .fleet_status import StatusKeeper
-from .mosquitto import running_mosquitto
 from .phones.watching import welcoming_phones
-from .plugs_metering import PlugMeters
 from .report import report
 from .reporting.dashboard import Dashboard, showing
-from .rounds import Aggregator
-from .store import write_run
+from .rounds.course import Aggregator
+from .store.database import write_run
 from .timetable import parse_every, parse_until, set_timetable
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def fleet_broker(fleet: Fleet) -> Iterator[Address]:
         if not fleet.facts.external:
             stack.enter_context(running_mosquitto(fleet))
         if fleet.facts.announced:
-            from .announcing import announcing
+            from .fleet.announcing import announcing
 
             stack.enter_context(announcing(fleet.facts.announced, fleet.address.port))
         stack.enter_context(welcoming_phones(fleet))
@@ -92,7 +92,7 @@ def serve(
         elif broker:
             address = Address.from_url(broker, ca)
         else:
-            from .embedded_broker import embedded_broker
+            from .brokers.embedded import embedded_broker
 
             address = stack.enter_context(embedded_broker(port))
         plugs = PlugMeters(members.plugs() if members else [], store)

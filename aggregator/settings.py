@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..core.bundle import Bundle, kind_of
-from ..core.codec import BITS
 from ..core.errors import UserError, check_known
-from ..core.schema import parse
+from ..core.method.codec import BITS
+from ..core.protocol.schema import parse
 
 ENDLESS = 10**9  # the rounds of a run that only `--until` ends
 

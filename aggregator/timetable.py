@@ -10,9 +10,9 @@ from datetime import datetime, timedelta
 
 from ..core.errors import UserError
 from ..core.files import PathLike, write_file
-from .best import best_accuracy
 from .settings import ENDLESS
-from .store import Store, read_run
+from .store.best import best_accuracy
+from .store.database import Store, read_run
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from ratios import IMAGE_MODELS, Sides, as_markdown, ratios
 
 from edgemapo.core.errors import UserError
 from edgemapo.edge_client.commands import as_command
-from edgemapo.edge_client.engine import ENGINES
+from edgemapo.edge_client.engine.loading import ENGINES
 
 _ROUNDS = {"cnn-11k": 30, "mlp-200k": 30, "cnn-1.7m": 12}
 _ROUNDS_OF_THE_REST = 5

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from edgemapo.edge_client.data import Table, as_text
+from edgemapo.edge_client.data import Table
+from edgemapo.edge_client.data.table import as_text
 from edgemapo.export.exporter import export
 from edgemapo.models import TASKS
 

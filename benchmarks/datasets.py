@@ -23,7 +23,8 @@ from PIL import Image
 
 from edgemapo.core.errors import UserError
 from edgemapo.edge_client.commands import as_command
-from edgemapo.edge_client.data import Array, Table
+from edgemapo.edge_client.data import Table
+from edgemapo.edge_client.data.table import Array
 from edgemapo.models import text
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")

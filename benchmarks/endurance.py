@@ -21,9 +21,9 @@ from our_side import write_kit
 from ratios import markdown_table
 from watching import Watched, started, status_bytes
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
-from edgemapo.aggregator.store import read_run
+from edgemapo.aggregator.store.database import read_run
 from edgemapo.core.errors import UserError
 from edgemapo.edge_client.commands import as_command
 from edgemapo.export.exporter import export

@@ -12,7 +12,7 @@ import psutil
 from case import ONE_THREAD, STEPS, Case
 from watching import started, watch, watch_to_end
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.core.errors import UserError
 
 REQUIREMENTS = ("flwr==1.42.0", "torch==2.13.0")

@@ -16,17 +16,17 @@ from learning_faults import RARE_CLASS, Fault
 from learning_tasks import TASKS, bundle_of, cache_folder, table_of
 
 from edgemapo.aggregator.reporting.quality import fairness
-from edgemapo.aggregator.rounds import Aggregator
+from edgemapo.aggregator.rounds.course import Aggregator
 from edgemapo.aggregator.settings import Settings, resolve
-from edgemapo.cli.simulate import simulate
 from edgemapo.core.bundle import Bundle
-from edgemapo.core.codec import Coding
 from edgemapo.core.errors import DivergedError
 from edgemapo.core.files import write_file
-from edgemapo.core.messages import TRAIN
-from edgemapo.core.seeds import Floats
-from edgemapo.edge_client.data import Array, Dataset, prepare
+from edgemapo.core.method.codec import Coding
+from edgemapo.core.method.seeds import Floats
+from edgemapo.core.protocol.messages import TRAIN
+from edgemapo.edge_client.data.table import Array, Dataset, prepare
 from edgemapo.edge_client.trainer import Trainer
+from edgemapo.simulation.simulator import simulate
 
 Result = dict[str, Any]
 _AVERAGED = ("accuracy", "loss", "variance", "worst_5_percent", "rare_class")

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgemapo.core import codec
 from edgemapo.core.errors import check_known
-from edgemapo.core.layout import Layout
-from edgemapo.core.messages import Answer, Update
-from edgemapo.edge_client.data import Dataset, Table
+from edgemapo.core.method import codec
+from edgemapo.core.method.layout import Layout
+from edgemapo.core.protocol.messages import Answer, Update
+from edgemapo.edge_client.data import Table
+from edgemapo.edge_client.data.table import Dataset
 
 FAULTS = (
     "none",

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from edgemapo.aggregator.reporting.plots import drawing
 from edgemapo.aggregator.reporting.wording import traffic
-from edgemapo.cli.simulate_repeats import mean_and_spread
 from edgemapo.core.files import write_file
+from edgemapo.simulation.repeats import mean_and_spread
 
 
 class Row(NamedTuple):

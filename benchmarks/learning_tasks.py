@@ -10,10 +10,11 @@ from typing import Any
 import datasets
 import numpy as np
 
-from edgemapo.cli.smartwatch import smartwatch
 from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import check_known
-from edgemapo.edge_client.data import Array, Table, grouped
+from edgemapo.edge_client.data import Table
+from edgemapo.edge_client.data.table import Array, grouped
+from edgemapo.simulation.smartwatch import smartwatch
 
 _VALIDATION_SHARE = 1 / 6
 

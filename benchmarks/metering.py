@@ -6,12 +6,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from edgemapo.cli.demo import demo
-from edgemapo.core.link import Traffic
-from edgemapo.edge_client.energy import find_meter
-from edgemapo.edge_client.memory import status_bytes
-from edgemapo.edge_client.meter import Meter
-from edgemapo.edge_client.sensors import Sensors
+from edgemapo.core.mqtt.link import Traffic
+from edgemapo.edge_client.meters.energy import find_meter
+from edgemapo.edge_client.meters.memory import status_bytes
+from edgemapo.edge_client.meters.meter import Meter
+from edgemapo.edge_client.meters.sensors import Sensors
+from edgemapo.simulation.demo import demo
 
 TARGET_SHARE, TARGET_MIB = 0.02, 3
 _ROUNDS = 300

@@ -14,13 +14,13 @@ import psutil
 from case import ONE_THREAD, STEPS, Case
 from watching import Watched, started, status_bytes, watch, watch_to_end
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import Fleet, init
 from edgemapo.aggregator.serve import fleet_broker
-from edgemapo.aggregator.store import read_run
+from edgemapo.aggregator.store.database import read_run
 from edgemapo.core.errors import UserError
-from edgemapo.core.messages import TRAIN
-from edgemapo.edge_client.kit import CREDENTIAL_FILE, OPTIONS_FILE, Options
+from edgemapo.core.protocol.messages import TRAIN
+from edgemapo.edge_client.service.kit import CREDENTIAL_FILE, OPTIONS_FILE, Options
 
 _SETTLE_S = 0.5
 

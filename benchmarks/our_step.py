@@ -8,10 +8,10 @@ from pathlib import Path
 from timing import median_s
 
 from edgemapo.aggregator.settings import Settings
-from edgemapo.core import codec
-from edgemapo.core.messages import Announcement, Training
-from edgemapo.core.replay import Entry
-from edgemapo.edge_client.local_rows import LocalRows
+from edgemapo.core.method import codec
+from edgemapo.core.method.replay import Entry
+from edgemapo.core.protocol.messages import Announcement, Training
+from edgemapo.edge_client.data.local_rows import LocalRows
 from edgemapo.edge_client.state import _MOST_LOGGED_ROUNDS, StateFolder
 from edgemapo.edge_client.trainer import Trainer
 

@@ -28,13 +28,13 @@ import psutil
 from scale_devices import be_devices
 from watching import Watched, started, status_bytes, watch_to_end
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
-from edgemapo.aggregator.roster import MAX_DEVICES
-from edgemapo.aggregator.store import read_run
+from edgemapo.aggregator.rounds.roster import MAX_DEVICES
+from edgemapo.aggregator.store.database import read_run
 from edgemapo.core.bundle import Bundle, kind_of
-from edgemapo.core.credential import Credential
 from edgemapo.core.errors import UserError
+from edgemapo.core.mqtt.credential import Credential
 from edgemapo.edge_client.commands import as_command
 
 EDGEMAPO = [sys.executable, "-P", "-m", "edgemapo.cli"]

@@ -21,13 +21,15 @@ import numpy as np
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from edgemapo.core import VERSION, messages, replay
-from edgemapo.core.address import down_topic, packet_bytes, up_topic
+from edgemapo.core import VERSION
 from edgemapo.core.bundle import Bundle
-from edgemapo.core.credential import Credential
-from edgemapo.core.link import KEEPALIVE_S, Link, Traffic
-from edgemapo.core.messages import Announcement, Departure, Health, Span, Status, Tally, Training, Usage
-from edgemapo.edge_client.data import Dataset
+from edgemapo.core.method import replay
+from edgemapo.core.mqtt.address import down_topic, packet_bytes, up_topic
+from edgemapo.core.mqtt.credential import Credential
+from edgemapo.core.mqtt.link import KEEPALIVE_S, Link, Traffic
+from edgemapo.core.protocol import messages
+from edgemapo.core.protocol.messages import Announcement, Departure, Health, Span, Status, Tally, Training, Usage
+from edgemapo.edge_client.data.table import Dataset
 from edgemapo.edge_client.device import Device
 from edgemapo.edge_client.trainer import Scored, Trained
 

@@ -23,10 +23,10 @@ from slow_link_models import TASK
 from slow_link_proxy import Shape
 from slow_link_sides import Arrival, Course
 
-from edgemapo.cli.smartwatch import BUNDLE
 from edgemapo.core.errors import UserError
 from edgemapo.edge_client.commands import as_command
 from edgemapo.export.exporter import export
+from edgemapo.simulation.smartwatch import BUNDLE
 
 GOAL = 10
 FLOWER, OURS, OURS_TUNED = "Flower, tuned", "Ours, defaults", "Ours, tuned"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slow_link_models import keep, kept_path
 
-from edgemapo.aggregator.rounds import Aggregator
+from edgemapo.aggregator.rounds.course import Aggregator
 from edgemapo.aggregator.serve import serve
 from edgemapo.edge_client.commands import as_command
 

@@ -19,10 +19,10 @@ from slow_link_models import Judge, kept_path
 from slow_link_proxy import Links, Shape
 from watching import Watched, started, watch
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
-from edgemapo.cli.smartwatch import BUNDLE, smartwatch
 from edgemapo.core.bundle import Bundle
+from edgemapo.simulation.smartwatch import BUNDLE, smartwatch
 
 _HERE = Path(__file__).resolve().parent
 _MOST_FLOWER_ROUNDS = 30

@@ -17,7 +17,7 @@ from ..aggregator.reporting import wording
 from ..aggregator.reporting.wording import one_line, percent, printable
 
 if TYPE_CHECKING:
-    from ..aggregator.rounds import Aggregator
+    from ..aggregator.rounds.course import Aggregator
 
 __all__ = ["printable", "progress", "show_comparison", "show_report"]
 

@@ -9,6 +9,6 @@ def main() -> None:
     if sys.argv[1:2] and sys.argv[1] in device_commands.COMMANDS:
         return device_commands.main()
     with device_commands.as_command():
-        from .commands import app
+        from .app import app
 
         app(prog_name="edgemapo")

@@ -17,11 +17,11 @@ import numpy as np
 
 from .errors import UserError
 from .files import PathLike, file_sha256, replacing
-from .layout import Layout
-from .replay import read_weights
+from .method.layout import Layout
+from .method.replay import read_weights
+from .method.seeds import Floats
+from .protocol.schema import parse
 from .rows import Rows
-from .schema import parse
-from .seeds import Floats
 
 FORMAT = 1
 MAX_WEIGHTS = 1 << 29

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .errors import UserError
-from .schema import T, parse
+from .protocol.schema import T, parse
 
 PathLike = str | os.PathLike[str]
 

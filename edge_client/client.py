@@ -9,25 +9,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..core import messages
-from ..core.address import Address, check_name, down_topic, up_topic
 from ..core.errors import UserError
 from ..core.files import PathLike
-from ..core.link import Connection, Delivery, Link
-from ..core.messages import Departure
-from .data import Table
-from .data_source import summary
+from ..core.mqtt.address import Address, check_name, down_topic, up_topic
+from ..core.mqtt.link import Connection, Delivery, Link
+from ..core.protocol import messages
+from ..core.protocol.messages import Departure
+from .data.local_rows import LocalRows
+from .data.source import summary
+from .data.table import Table
 from .device import Device
-from .energy import find_meter
-from .engine import load_engine
-from .health import Journal
-from .kit import Options, read_kit
-from .local_rows import LocalRows
-from .meter import Meter
-from .sensors import Sensors
+from .engine.loading import load_engine
+from .meters.energy import find_meter
+from .meters.meter import Meter
+from .meters.sensors import Sensors
+from .service.health import Journal
+from .service.kit import Options, read_kit
+from .service.watchdog import Watchdog
+from .service.workspace import LocalWorkspace
 from .state import StateFolder
-from .watchdog import Watchdog
-from .workspace import LocalWorkspace
 
 
 def device_link(address: Address, name: str, patience_s: float | None, will: Delivery | None = None) -> Link:

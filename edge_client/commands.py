@@ -79,7 +79,7 @@ def _doctor(as_json: bool, options: dict[str, Any]) -> None:
 
 def _client(options: dict[str, Any]) -> None:
     from .client import client
-    from .workspace import NewRun
+    from .service.workspace import NewRun
 
     try:
         client(**options, one_run=True)
@@ -96,7 +96,7 @@ def main() -> None:
             case "doctor":
                 _doctor(options.pop("json"), options)
             case _:
-                from .profile import as_text, profile
+                from .profile.measuring import as_text, profile
 
                 result = profile(options["bundle"])
                 print(json.dumps(result, indent=2) if options["json"] else as_text(result))

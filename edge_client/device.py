@@ -17,10 +17,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Protocol
 
-from ..core import codec
 from ..core.bundle import Bundle
 from ..core.errors import DeclinedError, PeerError
-from ..core.messages import (
+from ..core.method import codec
+from ..core.method.replay import Entry
+from ..core.protocol.messages import (
     EVALUATE,
     FINISH,
     MAX_PAYLOAD_BYTES,
@@ -44,11 +45,10 @@ from ..core.messages import (
     bundle_name,
     snapshot_name,
 )
-from ..core.replay import Entry
+from ..core.protocol.transfer import Channel, Download
 from ..core.rows import Rows
-from ..core.transfer import Channel, Download
-from .data import Dataset
-from .meter import Activity
+from .data.table import Dataset
+from .meters.meter import Activity
 from .trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.address import Address, up_topic
-from ..core.credential import Credential
 from ..core.errors import UserError
 from ..core.files import PathLike
-from ..core.lookup import candidates
+from ..core.mqtt.address import Address, up_topic
+from ..core.mqtt.credential import Credential
+from ..core.mqtt.lookup import candidates
 
 INSTALLED_KIT = "/etc/edgemapo"
 _WAIT_S = 5.0
@@ -36,7 +36,7 @@ def doctor(kit: PathLike = INSTALLED_KIT, *, data: PathLike | None = None) -> li
     findings = [_finding("architecture", _architecture)]
     if not findings[0].passed:
         return findings
-    from .kit import read_kit
+    from .service.kit import read_kit
 
     findings += [_clock(), _memory()]
     try:
@@ -62,7 +62,7 @@ def _architecture() -> str:
 
 
 def _engine(engine: str) -> str:
-    from .engine import load_engine
+    from .engine.loading import load_engine
 
     load_engine(engine)
     return f"{engine} loads"
@@ -77,7 +77,7 @@ def _clock() -> Finding:
 
 
 def _memory() -> Finding:
-    from .memory import available_bytes
+    from .meters.memory import available_bytes
 
     if (free := available_bytes()) is None:
         return Finding("memory", None, "This system does not say how much is free.")
@@ -88,8 +88,8 @@ def _memory() -> Finding:
 
 def energy_finding(choice: str, shunt_ohms: float, root: Path = Path("/")) -> Finding:
     """A device trains without a meter, so only a setting that it would refuse is a failure."""
-    from .energy import find_gauge
-    from .gauge import Machine
+    from .meters.energy import find_gauge
+    from .meters.gauges.gauge import Machine
 
     try:
         gauge, faults = find_gauge(choice, Machine(root, shunt_ohms))
@@ -108,7 +108,7 @@ def energy_finding(choice: str, shunt_ohms: float, root: Path = Path("/")) -> Fi
 
 
 def _data(path: PathLike) -> str:
-    from .data_source import summary
+    from .data.source import summary
 
     return summary(path)
 
@@ -141,7 +141,7 @@ def _network(credential: Credential) -> Iterator[Finding]:
 
 
 def _tls(address: Address, hosts: list[str]) -> str:
-    from ..core.link import tls_context
+    from ..core.mqtt.link import tls_context
 
     faults = []
     for host in hosts:
@@ -173,8 +173,8 @@ def _credential(credential: Credential) -> str:
 
 def _topic_rights(credential: Credential) -> str:
     """A broker denies in silence, so only an answer from the aggregator proves both directions."""
-    from ..core import messages
-    from ..core.link import Delivery
+    from ..core.mqtt.link import Delivery
+    from ..core.protocol import messages
     from .client import device_link
 
     name, deadline = os.urandom(4).hex(), time.monotonic() + _WAIT_S

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from ..core.bundle import PREDICT, Bundle
 from ..core.errors import UserError
 from ..core.files import PathLike
-from ..core.seeds import Floats
-from .data import Array, model_input
-from .engine import load_graph
+from ..core.method.seeds import Floats
+from .data.table import Array, model_input
+from .engine.loading import load_graph
 from .state import DAMAGE, StoredModel, stored_rounds, stored_run
 
 _ATTEMPTS = 5

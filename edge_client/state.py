@@ -18,13 +18,13 @@ from typing import BinaryIO
 import msgpack
 import numpy as np
 
-from ..core import replay
 from ..core.bundle import Bundle
 from ..core.errors import DeclinedError, PeerError, UserError
 from ..core.files import file_sha256, lock_folder, write_file
-from ..core.messages import Announcement, bundle_name, snapshot_name
-from ..core.replay import Entry
-from ..core.schema import parse
+from ..core.method import replay
+from ..core.method.replay import Entry
+from ..core.protocol.messages import Announcement, bundle_name, snapshot_name
+from ..core.protocol.schema import parse
 from .device import LostBundleError, megabytes
 
 log = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core import codec, seeds
 from ..core.bundle import INFERENCE, Bundle
-from ..core.messages import Tally, Training
-from ..core.seeds import Floats
-from .data import Array, Dataset
-from .engine import Graph, load_graph
+from ..core.method import codec, seeds
+from ..core.method.seeds import Floats
+from ..core.protocol.messages import Tally, Training
+from .data.table import Array, Dataset
+from .engine.loading import Graph, load_graph
 
 
 class Trained(NamedTuple):

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.layout import Layout
+from ..core.method.layout import Layout
 from ..core.rows import Rows
-from ..edge_client.data import Dataset
-from ..edge_client.engine import Graph
-from .losses import classes_last, row_losses
-from .subject import Loss, Subject
+from ..edge_client.data.table import Dataset
+from ..edge_client.engine.loading import Graph
+from .tracing.losses import classes_last, row_losses
+from .tracing.pure_module import Loss, Subject
 
 # A ReLU whose input rounds to the other side of zero moves a little of a gradient. A wrong operator moves most of it.
 _TOLERANCE = 0.05

@@ -13,17 +13,17 @@ from torch import nn
 from ..core.bundle import Bundle, Manifest, write_bundle
 from ..core.errors import UserError, check_known
 from ..core.files import PathLike
-from ..core.seeds import Floats
+from ..core.method.seeds import Floats
 from ..core.user_code import find_function
-from ..edge_client.data import Table
-from ..edge_client.engine import ENGINES
+from ..edge_client.data.table import Table
+from ..edge_client.engine.loading import ENGINES
 from ..models import TASKS
-from . import calibration, layouts
 from .checking import Checker, example_batch
 from .graphs import make_graphs, refusal
-from .onnx_memory import scratch_bytes
-from .sample import describe
-from .subject import Loss, Subject
+from .onnx.memory import scratch_bytes
+from .projection import calibration, layouts
+from .sample.rows import describe
+from .tracing.pure_module import Loss, Subject
 from .user_model import build
 
 

@@ -10,15 +10,15 @@ from torch import Tensor, fx, nn
 
 from ..core.bundle import INFERENCE, PLAIN_SGD, PREDICT, graph_member, kind_of
 from ..core.errors import UserError
-from ..core.layout import Layout
+from ..core.method.layout import Layout
 from ..core.rows import Rows
-from ..edge_client.engine import Graph, open_graph
-from . import layouts
+from ..edge_client.engine.loading import Graph, open_graph
 from .checking import Checker
-from .onnx_graph import to_onnx
-from .projection import plain_sgd_graph, training_graph
-from .subject import Loss, Subject
-from .tracing import inference_graph, joint_graph, prediction_graph
+from .onnx.graph import to_onnx
+from .projection import layouts
+from .projection.graphs import plain_sgd_graph, training_graph
+from .tracing.joint_graph import inference_graph, joint_graph, prediction_graph
+from .tracing.pure_module import Loss, Subject
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def make_graphs(
     def add(name: str, traced: fx.GraphModule, inputs: list[str], outputs: list[str]) -> list[Graph]:
         made = {"onnx": to_onnx(traced, names + inputs, outputs)}
         if "executorch" in engines and name != PLAIN_SGD and name == kind_of(name):
-            from .executorch_graph import to_executorch
+            from .executorch.graph import to_executorch
 
             made["executorch"] = to_executorch(traced)
         graphs.update({graph_member(engine, name): content for engine, content in made.items()})

@@ -7,10 +7,10 @@ import torch
 from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..edge_client.commands import as_command
-from ..edge_client.memory import status_bytes
-from ..edge_client.profile_case import print_measurement
+from ..edge_client.meters.memory import status_bytes
+from ..edge_client.profile.case import print_measurement
 from .checking import example_batch
-from .losses import row_losses
+from .tracing.losses import row_losses
 from .user_model import build
 
 

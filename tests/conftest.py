@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from edgemapo.aggregator.embedded_broker import embedded_broker, free_port
+from edgemapo.aggregator.brokers.embedded import embedded_broker, free_port
 from edgemapo.export.exporter import export
 from support.brokers import Mosquitto
 from support.processes import Processes

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...core.errors import UserError
 from ...core.files import PathLike, read_record, write_file
-from ..fleet import PRIVATE, Fleet
+from ..fleet.folder import PRIVATE, Fleet
 from .site import open_site
 
 FORMAT = 1

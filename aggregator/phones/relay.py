@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from aiohttp import WSMsgType, web
 
-from ...core.address import Address
-from ...core.link import tls_context
-from ...core.messages import MAX_PAYLOAD_BYTES
+from ...core.mqtt.address import Address
+from ...core.mqtt.link import tls_context
+from ...core.protocol.messages import MAX_PAYLOAD_BYTES
 
 MAX_CONNECTIONS = 500
 MAX_CONNECTIONS_PER_ADDRESS = 64

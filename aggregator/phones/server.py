@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from ...core.errors import UserError
-from ..fleet import Fleet
+from ..fleet.folder import Fleet
 from .invitations import forget_expired, redeem
 from .page import page_routes
 from .relay import Relay

@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from ...core.errors import UserError
 from ...core.files import PathLike, read_record, write_file
-from ..certificates import Signed, phone_authority, phone_server
-from ..fleet import PRIVATE, Fleet, check_host, check_port
+from ..fleet.certificates import Signed, phone_authority, phone_server
+from ..fleet.folder import PRIVATE, Fleet, check_host, check_port
 
 FORMAT = 1
 _SETTINGS, _AUTHORITY, _SERVER = "site.json", "authority.pem", "server.pem"  # each .pem holds its key too

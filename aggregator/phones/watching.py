@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...core.errors import UserError
-from ..fleet import Fleet
+from ..fleet.folder import Fleet
 
 log = logging.getLogger(__name__)
 

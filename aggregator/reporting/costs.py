@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from ...core.messages import EVALUATE, TRAIN
-from ..store import Store
-from ..thinning import THROTTLED, UNDER_VOLTAGE, mean
+from ...core.protocol.messages import EVALUATE, TRAIN
+from ..store.database import Store
+from ..store.thinning import THROTTLED, UNDER_VOLTAGE, mean
 
 SPANS = ("catch_up", "training", "evaluating", "transfer")
 NO_ENERGY = {

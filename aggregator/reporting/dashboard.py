@@ -22,10 +22,10 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...core.address import is_loopback
 from ...core.errors import UserError
-from ..child import Child
-from ..rounds import Aggregator
+from ...core.mqtt.address import is_loopback
+from ..brokers.child import Child
+from ..rounds.course import Aggregator
 from .standing import standing
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ...core.schema import parse
-from ..store import Store
+from ...core.protocol.schema import parse
+from ..store.database import Store
 
 _MOST_CASES, _MOST_VERDICTS, _MOST_CHARACTERS = 40, 12, 600
 

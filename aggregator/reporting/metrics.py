@@ -9,8 +9,8 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from ...core.files import PathLike
-from ..roster import stored_accounts
-from ..store import read_run
+from ..rounds.roster import stored_accounts
+from ..store.database import read_run
 from .costs import energy_by_device
 from .quality import evaluation
 from .standing import Standing

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from ..store import TEST_SET, Store
+from ..store.database import TEST_SET, Store
 
 _POOLED = """
 SELECT round,

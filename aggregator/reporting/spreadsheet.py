@@ -9,9 +9,9 @@ from typing import Any, TextIO
 
 from ...core.errors import UserError
 from ...core.files import PathLike, replacing
-from ...core.messages import TRAIN
-from ..roster import stored_accounts
-from ..store import Store, read_run
+from ...core.protocol.messages import TRAIN
+from ..rounds.roster import stored_accounts
+from ..store.database import Store, read_run
 from .costs import CHOSEN_ENERGY, NO_ENERGY, chosen_sources, energy_by_device, span_columns
 from .wording import one_line
 

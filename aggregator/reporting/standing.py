@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...core.messages import EVALUATE, FINISH, PROFILE, TRAIN
-from ..exchange import Exchange
-from ..roster import Member
+from ...core.protocol.messages import EVALUATE, FINISH, PROFILE, TRAIN
+from ..rounds.exchange import Exchange
+from ..rounds.roster import Member
 
 if TYPE_CHECKING:
-    from ..rounds import Aggregator
+    from ..rounds.course import Aggregator
 
 _PHASES = {PROFILE: "profiling", EVALUATE: "evaluating", TRAIN: "training", FINISH: "finishing"}
 _NOT_READY = {

@@ -6,14 +6,14 @@ import time
 import numpy as np
 import pytest
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.report import report
 from edgemapo.aggregator.serve import serve
-from edgemapo.aggregator.store import read_run
-from edgemapo.cli.simulate import simulate
-from edgemapo.core.address import Address
-from edgemapo.core.link import Link
+from edgemapo.aggregator.store.database import read_run
+from edgemapo.core.mqtt.address import Address
+from edgemapo.core.mqtt.link import Link
 from edgemapo.export.exporter import export
+from edgemapo.simulation.simulator import simulate
 from support.conversation import digests
 from support.processes import progress, refusal, until
 from support.task import NAMES

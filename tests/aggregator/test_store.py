@@ -1,14 +1,14 @@
 import pytest
 
 from edgemapo.aggregator.report import report
-from edgemapo.aggregator.roster import Account, Member, store_account, stored_accounts
-from edgemapo.aggregator.store import write_run
-from edgemapo.cli.simulate import simulate
-from edgemapo.cli.smartwatch import BUNDLE
-from edgemapo.core.address import Address
+from edgemapo.aggregator.rounds.roster import Account, Member, store_account, stored_accounts
+from edgemapo.aggregator.store.database import write_run
 from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import UserError
-from edgemapo.core.messages import Usage
+from edgemapo.core.mqtt.address import Address
+from edgemapo.core.protocol.messages import Usage
+from edgemapo.simulation.simulator import simulate
+from edgemapo.simulation.smartwatch import BUNDLE
 
 
 def test_a_run_can_be_extended_but_not_replaced(bundle, data_file, tmp_path):

@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from edgemapo.aggregator import thinning
-from edgemapo.aggregator.best import keep_if_best
 from edgemapo.aggregator.report import report
 from edgemapo.aggregator.reporting.spreadsheet import write_csv
 from edgemapo.aggregator.serve import serve
-from edgemapo.aggregator.store import TEST_SET, read_run, write_run
+from edgemapo.aggregator.store import thinning
+from edgemapo.aggregator.store.best import keep_if_best
+from edgemapo.aggregator.store.database import TEST_SET, read_run, write_run
 from edgemapo.aggregator.timetable import parse_every, parse_until
-from edgemapo.cli.finish import trained_model
-from edgemapo.cli.simulate import simulate
 from edgemapo.core.errors import UserError
+from edgemapo.export.finishing.finish import trained_model
+from edgemapo.simulation.simulator import simulate
 from support.conversation import Conversation, digests
 from support.processes import progress, refusal, run, until
 from support.runs import fill, synthetic_run

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edgemapo.cli.simulate_splits import Split
-from edgemapo.core.codec import Coding
-from edgemapo.edge_client.data import prepare
+from edgemapo.core.method.codec import Coding
+from edgemapo.edge_client.data.table import prepare
+from edgemapo.simulation.splits import Split
 from support.task import blobs
 
 

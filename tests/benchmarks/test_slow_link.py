@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from edgemapo.cli.smartwatch import BUNDLE
 from edgemapo.core.bundle import Bundle
+from edgemapo.simulation.smartwatch import BUNDLE
 from support.processes import program, until
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgemapo.core import codec
-from edgemapo.core.codec import Coding
 from edgemapo.core.errors import PeerError
-from edgemapo.core.layout import Block, Layout
+from edgemapo.core.method import codec
+from edgemapo.core.method.codec import Coding
+from edgemapo.core.method.layout import Block, Layout
 
 GRID = 2.0**-20
 LAYOUT = Layout((Block(70, 7, "sign", grid=GRID), Block(33, 1), Block(4, role="statistics"), Block(9, role="frozen")))

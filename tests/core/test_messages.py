@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgemapo.core import messages as m
-from edgemapo.core.codec import Coding
 from edgemapo.core.errors import PeerError
-from edgemapo.core.replay import Entry
-from edgemapo.core.transfer import Channel
+from edgemapo.core.method.codec import Coding
+from edgemapo.core.method.replay import Entry
+from edgemapo.core.protocol import messages as m
+from edgemapo.core.protocol.transfer import Channel
 
 STAMP = m.Stamp(9, 0, 3, m.TRAIN)
 

@@ -5,10 +5,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgemapo.core import codec, seeds
-from edgemapo.core.codec import Coding
-from edgemapo.core.layout import Block, Layout
-from edgemapo.core.replay import Entry, replay
+from edgemapo.core.method import codec, seeds
+from edgemapo.core.method.codec import Coding
+from edgemapo.core.method.layout import Block, Layout
+from edgemapo.core.method.replay import Entry, replay
 
 GRID = 2.0**-20
 LAYOUT = Layout(

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from edgemapo.aggregator.weighting import find_weighting
+from edgemapo.aggregator.strategy.weighting import find_weighting
 from edgemapo.core.errors import UserError
 
 

@@ -2,10 +2,10 @@ import pytest
 
 from edgemapo.aggregator.serve import serve
 from edgemapo.core.errors import DeclinedError
-from edgemapo.edge_client.kit import Options
-from edgemapo.edge_client.limits import Comfort, check_memory
-from edgemapo.edge_client.memory import available_bytes
-from edgemapo.edge_client.sensors import Condition
+from edgemapo.edge_client.meters.memory import available_bytes
+from edgemapo.edge_client.meters.sensors import Condition
+from edgemapo.edge_client.service.kit import Options
+from edgemapo.edge_client.service.limits import Comfort, check_memory
 from support.conversation import Conversation, digests
 
 

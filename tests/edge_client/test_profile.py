@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from edgemapo.cli.profile import profile_fleet
-from edgemapo.edge_client.claims import Case, verdicts
+from edgemapo.aggregator.fleet.profiling import profile_fleet
+from edgemapo.edge_client.profile.claims import Case, verdicts
 from edgemapo.export.exporter import export
 from support.processes import run
 from support.task import blobs, tiny_model

@@ -9,13 +9,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from edgemapo.cli.simulate import simulate
 from edgemapo.core.errors import UserError
-from edgemapo.edge_client.data import Dataset, Table
+from edgemapo.edge_client.data import Table
+from edgemapo.edge_client.data.table import Dataset
 from edgemapo.edge_client.trainer import Trainer
-from edgemapo.export import onnx_writer
 from edgemapo.export.exporter import export
-from edgemapo.export.layers import Noise
+from edgemapo.export.onnx import writer as onnx_writer
+from edgemapo.export.tracing.layers import Noise
+from edgemapo.simulation.simulator import simulate
 from support.task import blobs
 
 zoo = runpy.run_path(str(Path(__file__).with_name("zoo.py")))

@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from edgemapo.cli.simulate import simulate
 from edgemapo.edge_client.trainer import batches
+from edgemapo.simulation.simulator import simulate
 from support.task import blobs, tiny_model
 
 ROUNDS, STEPS, TABLE = 5, 4, blobs()

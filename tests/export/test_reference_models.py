@@ -3,12 +3,12 @@ import pytest
 import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from edgemapo.cli.smartwatch import BUNDLE
 from edgemapo.core.bundle import Bundle
-from edgemapo.edge_client.data import Dataset
+from edgemapo.edge_client.data.table import Dataset
 from edgemapo.edge_client.trainer import Trainer
 from edgemapo.export.exporter import export
 from edgemapo.models import TASKS
+from edgemapo.simulation.smartwatch import BUNDLE
 
 PARAMETERS = {
     "cnn-11k": 11_274,

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from edgemapo.core import messages
 from edgemapo.core.errors import UserError
-from edgemapo.core.messages import Chunk, Fetch, Invitation, Status, Update
+from edgemapo.core.protocol import messages
+from edgemapo.core.protocol.messages import Chunk, Fetch, Invitation, Status, Update
 from edgemapo.edge_client.predict import current_model
 from edgemapo.edge_client.state import StateFolder
 from support.conversation import Conversation, digests

@@ -9,11 +9,11 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from edgemapo.aggregator.report import report
-from edgemapo.core import messages
-from edgemapo.core.address import Address
-from edgemapo.core.inbox import Delivery, Inbox
-from edgemapo.core.link import Link
-from edgemapo.core.messages import Fetch, Status, bundle_name
+from edgemapo.core.mqtt.address import Address
+from edgemapo.core.mqtt.inbox import Delivery, Inbox
+from edgemapo.core.mqtt.link import Link
+from edgemapo.core.protocol import messages
+from edgemapo.core.protocol.messages import Fetch, Status, bundle_name
 from support.brokers import Mosquitto
 from support.conversation import Conversation, digests
 from support.processes import progress, until

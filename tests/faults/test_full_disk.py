@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.fleet_status import logs, status
 from edgemapo.edge_client.device import megabytes

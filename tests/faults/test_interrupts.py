@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.report import report
 from support.brokers import listening

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from edgemapo.core.bundle import Bundle
-from edgemapo.core.transfer import CHUNK_BYTES
+from edgemapo.core.protocol.transfer import CHUNK_BYTES
 from edgemapo.export.exporter import export
 from support.conversation import Conversation
 from support.processes import Trial, until

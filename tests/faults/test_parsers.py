@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from edgemapo.core import codec, messages
 from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import PeerError, UserError
-from edgemapo.core.transfer import Channel
-from edgemapo.edge_client.onnx_engine import OnnxGraph
+from edgemapo.core.method import codec
+from edgemapo.core.protocol import messages
+from edgemapo.core.protocol.transfer import Channel
+from edgemapo.edge_client.engine.onnx import OnnxGraph
 from support.conversation import Conversation
 
 

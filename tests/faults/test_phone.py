@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.phones.invitations import invite
 from edgemapo.aggregator.phones.site import configure

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.fleet_status import status
 from edgemapo.export.exporter import export
@@ -17,7 +17,9 @@ from support.task import blobs
 
 pytestmark = pytest.mark.slow
 
-LATER_PROTOCOL = "from edgemapo.core import messages as m; m.PROTOCOL += 1; from edgemapo.cli.main import main; main()"
+LATER_PROTOCOL = (
+    "from edgemapo.core.protocol import messages as m; m.PROTOCOL += 1; from edgemapo.cli.main import main; main()"
+)
 
 
 def test_two_devices_with_one_name(mosquitto, bundle, data_file, processes, tmp_path):

@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from edgemapo.aggregator.answers import accept
-from edgemapo.aggregator.history import History
-from edgemapo.aggregator.learning import Learner
-from edgemapo.aggregator.store import write_run
-from edgemapo.core.messages import PROBE, TRAIN, Update
+from edgemapo.aggregator.rounds.answers import accept
+from edgemapo.aggregator.store.database import write_run
+from edgemapo.aggregator.store.history import History
+from edgemapo.aggregator.strategy.learning import Learner
+from edgemapo.core.protocol.messages import PROBE, TRAIN, Update
 from support.conversation import Conversation, digests
 from support.task import NAMES
 

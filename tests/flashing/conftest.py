@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
 from support.processes import program
 

@@ -10,9 +10,9 @@ import socket
 import pytest
 import yaml
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import Fleet
-from edgemapo.cli.flash import flash
+from edgemapo.flashing.flash import flash
 from support.processes import program, run, until
 
 pytestmark = pytest.mark.slow

@@ -1,9 +1,9 @@
 import pytest
 
-from edgemapo.cli.flash import flash
 from edgemapo.core.errors import UserError
-from edgemapo.export.flashing.device import Device, client_options
-from edgemapo.export.flashing.device_list import read_list
+from edgemapo.flashing.device import Device, client_options
+from edgemapo.flashing.device_list import read_list
+from edgemapo.flashing.flash import flash
 from support.processes import refusal
 
 WIFI = {"wifi": "home", "wifi_password": "long enough", "wifi_country": "GB"}

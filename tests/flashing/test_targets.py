@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from edgemapo.aggregator.fleet import Fleet
-from edgemapo.cli.flash import flash
 from edgemapo.core.errors import UserError
-from edgemapo.edge_client.kit import read_kit
+from edgemapo.edge_client.service.kit import read_kit
+from edgemapo.flashing.flash import flash
 from support.processes import program, run
 
 pytestmark = pytest.mark.slow  # the first run downloads wheels
@@ -57,12 +57,16 @@ def test_a_kit_is_small_private_and_holds_only_the_client(tmp_path, fleet, pytho
         "xxhash",
     ]
     assert all(f"cp{python.replace('.', '')}" in name and "aarch64" in name for name in wheels[:3])
-    assert {name.split("/")[1] for name in zipfile.ZipFile(kit / "edgemapo.zip").namelist()} == {"core", "edge_client"}
+    assert {name.split("/")[1] for name in zipfile.ZipFile(kit / "edgemapo.zip").namelist()} == {
+        "__init__.py",
+        "core",
+        "edge_client",
+    }
     assert read_kit(kit)[0] == Fleet(fleet).credential("pi")
 
 
 def test_flashing_imports_no_torch():
-    check = "import sys, edgemapo.cli.flash; assert 'torch' not in sys.modules"
+    check = "import sys, edgemapo.flashing.flash; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-P", "-c", check], check=True)
 
 

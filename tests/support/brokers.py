@@ -2,7 +2,7 @@ import getpass
 import socket
 import subprocess
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from support.processes import program, until
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from marionette_driver.marionette import Marionette
 from playwright.sync_api import sync_playwright
 
-from edgemapo.aggregator.embedded_broker import free_port
+from edgemapo.aggregator.brokers.embedded import free_port
 from support.brokers import listening
 from support.processes import Processes, program, until
 

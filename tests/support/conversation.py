@@ -5,15 +5,15 @@ from collections import deque
 from contextlib import ExitStack
 
 from edgemapo.aggregator.report import report
-from edgemapo.aggregator.rounds import Aggregator
-from edgemapo.aggregator.store import write_run
-from edgemapo.core import messages
-from edgemapo.core.link import Traffic
+from edgemapo.aggregator.rounds.course import Aggregator
+from edgemapo.aggregator.store.database import write_run
+from edgemapo.core.mqtt.link import Traffic
+from edgemapo.core.protocol import messages
 from edgemapo.edge_client.device import Device
-from edgemapo.edge_client.kit import Options
-from edgemapo.edge_client.meter import Meter
+from edgemapo.edge_client.meters.meter import Meter
+from edgemapo.edge_client.service.kit import Options
+from edgemapo.edge_client.service.workspace import LocalRows, LocalWorkspace
 from edgemapo.edge_client.state import StateFolder
-from edgemapo.edge_client.workspace import LocalRows, LocalWorkspace
 from support.task import NAMES, blobs
 
 

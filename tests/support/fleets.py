@@ -1,4 +1,4 @@
-from edgemapo.edge_client.kit import CREDENTIAL_FILE, OPTIONS_FILE, Options
+from edgemapo.edge_client.service.kit import CREDENTIAL_FILE, OPTIONS_FILE, Options
 
 
 def enrolled_kit(fleet, name, folder, data, **options):

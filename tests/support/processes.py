@@ -10,10 +10,10 @@ from contextlib import suppress
 import pytest
 
 from edgemapo.aggregator.report import report
-from edgemapo.aggregator.store import read_run
+from edgemapo.aggregator.store.database import read_run
 from edgemapo.core.errors import UserError
-from edgemapo.core.messages import TRAIN
-from edgemapo.core.replay import digest
+from edgemapo.core.method.replay import digest
+from edgemapo.core.protocol.messages import TRAIN
 from edgemapo.edge_client.predict import current_model
 from support.fleets import enrolled_kit
 

@@ -2,10 +2,10 @@
 
 import json
 
-from edgemapo.aggregator.roster import Account
-from edgemapo.aggregator.spending import record_energy, usage_columns
-from edgemapo.aggregator.store import write_run
-from edgemapo.core.messages import EVALUATE, TRAIN, EnergySource, Span, Usage
+from edgemapo.aggregator.rounds.roster import Account
+from edgemapo.aggregator.store.database import write_run
+from edgemapo.aggregator.store.spending import record_energy, usage_columns
+from edgemapo.core.protocol.messages import EVALUATE, TRAIN, EnergySource, Span, Usage
 
 HOSTILE = '=1+1;@A1,"</td></svg><img src=x onerror=alert(1)>[/b]$\\x{$\x1b[2J\nevil 1'
 BOARD, MODELLED = EnergySource("pmic", "the rails"), EnergySource("estimate", "the board", estimated=True)

@@ -1,0 +1,1 @@
+"""Federated learning for Raspberry Pis and phones."""

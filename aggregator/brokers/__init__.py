@@ -1,0 +1,1 @@
+"""The brokers that the aggregator can run: Mosquitto, and an embedded one."""

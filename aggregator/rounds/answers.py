@@ -1,0 +1,59 @@
+"""What an answer must be before it counts."""
+
+import math
+
+from ...core.errors import PeerError
+from ...core.method import codec
+from ...core.method.layout import Layout
+from ...core.protocol.messages import (
+    EVALUATE,
+    FINISH,
+    PROBE,
+    PROFILE,
+    TRAIN,
+    Answer,
+    EnergySource,
+    Health,
+    Profile,
+    Proof,
+    Score,
+    Update,
+)
+from ..strategy.mixing import Contribution
+
+Accepted = Contribution | Score | Proof | Profile
+_EXPECTED = {PROFILE: Profile, EVALUATE: Score, PROBE: Update, TRAIN: Update, FINISH: Proof}
+
+
+def accept(answer: Answer, layout: Layout, classes: int) -> Accepted:
+    """The answer ready for use, or PeerError."""
+    if not isinstance(answer, _EXPECTED[answer.stamp.phase]):
+        raise PeerError("malformed", f"a {type(answer).__name__} does not answer this phase")
+    usage = answer.usage
+    amounts = [amount for part in (*usage.spans.values(), usage.energy) if part for amount in vars(part).values()]
+    if min(usage.bytes_up, usage.bytes_down, usage.catch_up_bytes, *filter(None, amounts)) < 0:
+        raise PeerError("malformed", "its usage is negative")
+    if isinstance(answer, Proof | Profile):
+        return answer
+    if not math.isfinite(answer.loss):
+        raise PeerError("non-finite", f"the loss is {answer.loss}")
+    if isinstance(answer, Score):
+        if answer.rows < 0 or not all(0 <= t.correct <= min(t.actual, t.predicted) for t in answer.tallies):
+            raise PeerError("malformed", "its counts contradict each other")
+        if len(answer.tallies) > classes:
+            raise PeerError("wrong-size", f"it counts {len(answer.tallies)} classes, and the model has {classes}")
+        return answer
+    if min(answer.rows, answer.steps) < 1 or answer.vectors.keys() != {"b"}:
+        raise PeerError("malformed", "an update needs rows, steps and the vector b")
+    if not math.isfinite(answer.loss_before):
+        raise PeerError("non-finite", f"the loss before training is {answer.loss_before}")
+    return Contribution(
+        answer.rows, answer.loss, answer.loss_before, answer.steps, codec.decode(answer.vectors["b"], layout)
+    )
+
+
+def trimmed(health: Health) -> Health:
+    """With its texts cut to what we store."""
+    source = health.energy_source
+    source = source and EnergySource(source.name[:40], source.covers[:120], source.estimated)
+    return Health(health.version[:40], health.board[:80], health.rows, health.crash[:300], health.log[-8192:], source)

@@ -1,0 +1,267 @@
+"""The course of a run. `Aggregator._run` reads top to bottom, and yields wherever it must wait."""
+
+import json
+import logging
+import math
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from ...core.errors import DivergedError
+from ...core.protocol.messages import EVALUATE, FINISH, PROBE, PROFILE, TRAIN, Profile, Score, Stamp, Training
+from ...core.protocol.schema import field_values
+from ...edge_client.data.table import Table, prepare
+from ...edge_client.trainer import Scored, Trainer
+from ..store.best import keep_if_best
+from ..store.database import TEST_SET, Store
+from ..store.history import History
+from ..store.spending import record_energy, usage_columns
+from ..store.thinning import Thinner
+from ..strategy.learning import Learner
+from ..strategy.mixing import Contribution
+from ..timetable import Timetable
+from . import speeds
+from .exchange import Exchange
+from .roster import sample, store_account
+from .switchboard import Publish, Switchboard
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Waiting = Generator[None, None, T]
+_GATHER_S = 2.0
+_IDLE_COMMIT_S = 5.0
+_DIVERGED_ATTEMPTS = 2
+_CATCHING_UP_A_DEADLINE = 1000  # devices, when all fetch the last model at once
+_PROFILE_PATIENCE, _MOST_PATIENCE = 30, 64  # deadlines
+
+
+class Aggregator:
+    """Feed `switchboard` what arrives, and call `tick` after it and now and then, until `done`."""
+
+    def __init__(
+        self,
+        store: Store,
+        publish: Publish,
+        *,
+        test_data: Table | None = None,
+        watch: Callable[["Aggregator"], None] | None = None,
+    ) -> None:
+        """`watch` is called after each committed round and evaluation, before any device hears of it."""
+        self.store, self.settings, self._watch = store, store.settings, watch or (lambda _: None)
+        self.history = History(store)
+        self.switchboard = Switchboard(store, self.history, publish)
+        self._learner = Learner(store, self.history, partial(self.switchboard.note, loudly=False))
+        self.timetable, self.done = Timetable(store), False
+        self._thinner = None if store.fact("simulated") else Thinner(store)  # baselines repeat a simulation's cohorts
+        self._test = None
+        if test_data:
+            data = prepare(test_data, self.history.bundle.manifest.rows)
+            if test_data.is_test is None:
+                data = data.all_held_out()
+            self._test = Trainer(self.history.bundle, self.settings.layout, self.history.weights), data
+        self._attempt, self._turnout, self.now = store.fact("attempt", -1), store.fact("turnout", 1.0), 0.0
+        self._script = self._run()
+
+    def tick(self, now: float) -> None:
+        self.now = now
+        self.switchboard.tick(now)
+        self.done = next(self._script, True) is True
+
+    def _run(self) -> Waiting[None]:
+        settings, history, board = self.settings, self.history, self.switchboard
+        self.store.set_fact("finished", False)
+        self._next_attempt()
+        yield from self._gather()
+        if settings.profile and not self.store.one("SELECT 1 FROM profiles"):
+            names = board.names("ready", "fetching", "declined")
+            self._record((yield from self._exchange(PROFILE, names, patience=_PROFILE_PATIENCE)))
+        while not (history.round >= settings.rounds or self.timetable.is_over()):
+            due = history.round and settings.evaluate_every and history.round % settings.evaluate_every == 0
+            if due and not self._scorers():
+                yield from self._evaluate(sample(board.names("ready"), settings.panel, settings.seed, -1))
+                if self.timetable.is_over():
+                    break
+            if self._thinner:
+                self._thinner.tidy()
+            yield from self._idle(lambda: self.timetable.is_out_of_time() or self.timetable.may_start(self.now))
+            yield from self._train()
+        yield from self._roll_call()
+        patience = max(1, len(board.members) / _CATCHING_UP_A_DEADLINE)
+        if not (scorers := self._scorers()) or scorers <= settings.panel < len(board.members):
+            if scorers:  # only the panel has scored this round
+                self._next_attempt()
+            yield from self._evaluate(board.names("ready", "fetching"), patience)
+        present = board.names("ready", "fetching", "silent", "declined")
+        self._record((yield from self._exchange(FINISH, present, patience=patience)))
+        self.store.set_fact("finished", True)
+        self.store.commit()
+
+    def _next_attempt(self) -> None:
+        """Stored first, so that no stamp is ever used for two exchanges."""
+        self._attempt += 1
+        self.store.set_fact("attempt", self._attempt)
+        self.store.commit()
+
+    def _scorers(self) -> int:
+        return self.store.one("SELECT count(*) FROM scores WHERE round = ?", self.history.round)
+
+    def _idle(self, until: Callable[[], object]) -> Waiting[None]:
+        """Between exchanges."""
+        commit_at = self.now + _IDLE_COMMIT_S
+        while not until():
+            if self.now >= commit_at:  # so that a report shows what was noted meanwhile
+                commit_at = self.now + _IDLE_COMMIT_S
+                self.store.commit()
+            yield
+
+    def _pause(self, duration_s: float) -> Waiting[None]:
+        end = self.now + duration_s
+        return self._idle(lambda: self.now >= end)
+
+    def _gather(self) -> Waiting[None]:
+        """A new run waits for `min_devices`. A resumed one does not wait for ever for a device that has died."""
+        board, settings = self.switchboard, self.settings
+        wanted, began = settings.min_devices or 1, self.now
+        log.info("Waiting for %d device%s.", wanted, "s" * (wanted > 1))
+
+        def gathered() -> bool:
+            bounded = self.history.round or self.timetable.is_out_of_time()
+            return len(board.names("ready")) >= wanted or bool(bounded and self.now >= began + settings.deadline_s)
+
+        yield from self._idle(gathered)
+        if not settings.min_devices:
+            yield from self._pause(_GATHER_S)
+
+    def _roll_call(self) -> Waiting[None]:
+        """A device that we take to be gone may only have been unheard, and should get the last model too."""
+        board, end = self.switchboard, self.now + _GATHER_S
+        board.poll(board.names("offline", "silent"), self._stamp(EVALUATE))
+        yield from self._idle(lambda: self.now >= end or not board.names("offline", "silent"))
+
+    def _stamp(self, phase: int) -> Stamp:
+        return Stamp(self.switchboard.announcement.run, self._attempt, self.history.round, phase)
+
+    def _exchange(
+        self,
+        phase: int,
+        names: list[str],
+        training: Training | None = None,
+        patience: float = 1,
+        enough: float = math.inf,
+    ) -> Waiting[Exchange]:
+        board, settings = self.switchboard, self.settings
+        stamp = self._stamp(phase)
+        exchange = Exchange(
+            stamp, names, settings.deadline_s * patience, settings.grace_s * patience, training, enough=enough
+        )
+        if training and settings.fit_steps:
+            accounts = {name: board.members[name].account for name in names}
+            exchange.steps = speeds.fitted_steps(
+                accounts, training.steps, settings.deadline_s, self._learner.is_on_trial
+            )
+        board.open(exchange)
+        while exchange.owing:
+            yield
+        board.exchange = None
+        return exchange
+
+    def _train(self) -> Waiting[None]:
+        """Commit one round, in as many attempts as it takes, unless the run's time is up first."""
+        settings, board, learner, round = self.settings, self.switchboard, self._learner, self.history.round
+        patience, not_finite, failed = 1, 0, set[str]()
+        while True:
+            yield from self._idle(lambda: self.timetable.is_out_of_time() or board.names("ready"))
+            if self.timetable.is_out_of_time():
+                return
+            ready, count = set(board.names("ready")), speeds.over_selected(settings, self._turnout)
+            cohort = sample(ready - failed or ready, count, settings.seed, round, settings.tenure)
+            quorum = max(1, settings.quorum * min(settings.per_round or len(cohort), len(cohort)))
+            enough = max(quorum, min(settings.per_round or math.inf, int(self._turnout * len(cohort) + 0.5)))
+            training, one_step_mean, probe = learner.training(), None, None
+            if settings.alignment == "full":
+                probing = replace(training, steps=1, exact_loss=False)
+                probe = yield from self._exchange(PROBE, cohort, probing, patience, enough)
+                if probes := probe.updates:
+                    training, one_step_mean = learner.aligned(training, probes)
+            exchange = yield from self._exchange(
+                TRAIN, list(probe.answers) if probe else cohort, training, patience, enough
+            )
+            refusals, updates = exchange.refusals | (probe.refusals if probe else {}), exchange.updates
+            if len(updates) >= quorum:
+                if prepared := learner.prepare(training, updates, one_step_mean):
+                    if probe:
+                        self._record(probe)
+                    self._record(exchange, prepared[1])
+                    self._turnout = speeds.next_turnout(self._turnout, len(updates), len(cohort))
+                    self.store.set_fact("turnout", self._turnout)
+                    learner.commit(prepared[0], training, updates, len(cohort))
+                    return self._watch(self)
+                break
+            for name in exchange.usage:  # what they spent counts, though their updates do not
+                store_account(self.store, board.members[name])
+            board.note("", "no quorum", f"{len(updates)} of {len(cohort)} devices answered")
+            not_finite += not updates and "non-finite" in refusals.values()
+            if not_finite >= _DIVERGED_ATTEMPTS:
+                break
+            failed |= refusals.keys()
+            if exchange.late or (probe and probe.late):
+                patience = min(2 * patience, _MOST_PATIENCE)
+            self._next_attempt()
+            yield from self._pause(min(1.0, settings.deadline_s))
+        if not learner.roll_back():
+            self.store.commit()
+            raise DivergedError(
+                f"Training diverged in round {round + 1}. Start a new run with a rate below "
+                f"{settings.rate:g}, and check that the data is scaled as the model expects."
+            )
+        self._watch(self)
+
+    def _evaluate(self, names: list[str], patience: float = 1) -> Waiting[None]:
+        exchange = yield from self._exchange(EVALUATE, names, patience=patience)
+        self._record(exchange)
+        scores: dict[str, Score | Scored] = {
+            name: each for name, each in exchange.answers.items() if isinstance(each, Score)
+        }
+        if self._test:
+            scores[TEST_SET] = self._test[0].score(self._test[1])
+        for name, score in scores.items():
+            labels = sum(tally.actual for tally in score.tallies)
+            self.store.put(
+                "scores",
+                round=self.history.round,
+                device=name,
+                rows=score.rows,
+                loss=score.loss if score.rows else None,
+                accuracy=sum(tally.correct for tally in score.tallies) / labels if labels else None,
+                tallies=json.dumps([field_values(tally) for tally in score.tallies]),
+            )
+        keep_if_best(self.store, self.history.round, self.history.weights)
+        self._watch(self)
+
+    def _record(self, exchange: Exchange, weights: dict[str, float] | None = None) -> None:
+        """An update is filed under the round that it makes; other answers under the round that they saw."""
+        phase = exchange.stamp.phase
+        round = exchange.stamp.round + (phase in (PROBE, TRAIN))
+        for name, answer in exchange.answers.items():
+            usage, member = exchange.usage[name], self.switchboard.members[name]
+            if phase == TRAIN and isinstance(answer, Contribution):
+                member.account.rows, member.account.updates = answer.rows, member.account.updates + 1
+            store_account(self.store, member)
+            self.store.put(
+                "answers",
+                round=round,
+                phase=phase,
+                device=name,
+                rows=getattr(answer, "rows", None),
+                loss=getattr(answer, "loss", None),
+                weight=weights and weights[name],
+                **usage_columns(usage),
+            )
+            if (energy := usage.energy) and (health := member.health) and health.energy_source:
+                spent = {"joules": energy.millijoules / 1000, "metered_s": energy.metered_ms / 1000}
+                idle_watts = energy.idle_milliwatts and energy.idle_milliwatts / 1000
+                record_energy(self.store, round, name, health.energy_source, **spent, idle_watts=idle_watts)
+            if isinstance(answer, Profile):
+                self.store.put("profiles", device=name, json=answer.json)

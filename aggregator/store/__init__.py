@@ -1,0 +1,1 @@
+"""What the aggregator keeps on disk. All of its SQL is here."""

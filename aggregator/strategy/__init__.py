@@ -1,0 +1,1 @@
+"""What to ask of a round's devices, and how to turn their updates into one."""

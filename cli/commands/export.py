@@ -1,0 +1,55 @@
+"""The `export` command."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...core.errors import UserError
+
+
+def _reading(meaning: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=meaning, metavar=metavar, rich_help_panel="Reading the data")
+
+
+def export(
+    model: Annotated[str, typer.Argument(help="A built-in name, or file.py:function returning an nn.Module.")],
+    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The file to write.")],
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Sample rows, as devices hold them.")] = None,
+    loss: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="Your own loss.")] = None,
+    engine: Annotated[list[str] | None, typer.Option(help="An engine to export for. Repeat it for several.")] = None,
+    k: Annotated[int | None, typer.Option(help="About how many numbers B has.")] = None,
+    sweep: Annotated[list[int] | None, typer.Option(help="Another k to offer. Repeat it for several.")] = None,
+    batch_rows: Annotated[int, typer.Option(help="Rows in a step.")] = 32,
+    seed: Annotated[int, typer.Option(help="Seeds the model's initialisation.")] = 0,
+    weight_bits: Annotated[int | None, typer.Option(help="Round random initial weights, for a smaller bundle.")] = None,
+    label: Annotated[str | None, _reading("The CSV column to predict: its name, or its number from 1.", "COL")] = None,
+    features: Annotated[list[str] | None, _reading("A column to learn from. Repeat it for several.", "COL")] = None,
+    ignore: Annotated[list[str] | None, _reading("A column to leave out. Repeat it for several.", "COL")] = None,
+    time: Annotated[list[str] | None, _reading("The time column. Repeat it for a date and a time.", "COL")] = None,
+    missing: Annotated[list[str] | None, _reading("What marks a missing value, such as -200.", "TEXT")] = None,
+    decimal: Annotated[str | None, _reading("The decimal mark, where a file leaves it in doubt.", ".|,")] = None,
+    window: Annotated[int | None, _reading("Lines in a time window.")] = None,
+    stride: Annotated[int | None, _reading("Lines between the starts of windows.")] = None,
+    gap_s: Annotated[float | None, _reading("A longer pause between lines ends a window.")] = None,
+    features_last: Annotated[bool | None, _reading("Windows are (time, features), not (features, time).")] = None,
+    task: Annotated[str | None, _reading("Overrides what the labels suggest.", "classification|regression")] = None,
+    classes: Annotated[list[str] | None, _reading("A class. Repeat it for all, in the model's order.", "NAME")] = None,
+    scale: Annotated[bool | None, _reading("Standardise each feature by the sample. On for CSV.")] = None,
+    mean: Annotated[list[float] | None, _reading("A channel's mean, as a pretrained model wants. Repeat it.")] = None,
+    std: Annotated[list[float] | None, _reading("A channel's standard deviation. Repeat it.")] = None,
+    image_size: Annotated[int | None, _reading("Crop and resize images to a square of this many pixels.")] = None,
+) -> None:
+    """Turn a PyTorch model into a bundle that devices can train."""
+    given = {name: value for name, value in locals().items() if value is not None}
+    if engine:
+        given["engines"] = given.pop("engine")
+    try:
+        from ...export.exporter import export
+    except ModuleNotFoundError as error:
+        raise UserError(f"Exporting needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
+    manifest = export(**given).manifest
+    print(f"Wrote {out}: {manifest.parameters:,} parameters, trained through {manifest.layouts['default'].k:,}.")
+    if columns := manifest.rows.columns:
+        kind = f"one of {', '.join(manifest.rows.classes)}" if manifest.rows.classes else "a number"
+        print(f"It predicts {columns.label} ({kind}) from {', '.join(columns.features)}.")

@@ -1,0 +1,1 @@
+"""The messages between devices and the aggregator, and how large ones travel."""

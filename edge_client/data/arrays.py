@@ -1,0 +1,101 @@
+"""NumPy's files. Large arrays stay on the card, and a batch reads only its own rows."""
+
+import math
+import mmap
+import os
+import struct
+import weakref
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import UserError
+from .table import Array, Indexed, Table, UnreadableError
+
+_LOADED_BYTES = 1 << 20
+_NAMES = ("x", "y", "is_test", "device")
+_ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
+
+
+class StoredArray:
+    """Read with pread: the pages that a memory map touches would count as resident until memory ran short."""
+
+    def __init__(self, path: str | Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype, self._path, self._offset = shape, dtype, path, offset
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        self._file = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file)
+        self._opened = self._version()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Array, /) -> Array:
+        size = self._row_bytes
+        if len(rows) and (np.diff(rows) == 1).all():
+            raw = os.pread(self._file, size * len(rows), self._offset + size * int(rows[0]))
+        else:
+            raw = b"".join([os.pread(self._file, size, self._offset + size * row) for row in rows.tolist()])
+        if len(raw) != size * len(rows) or self._version() != self._opened:
+            raise UnreadableError(f"{self._path} changed while in use. Write a new file beside it, and rename that.")
+        return np.frombuffer(raw, self.dtype).reshape(len(rows), *self.shape[1:])
+
+    def _version(self) -> tuple[int, int]:
+        status = os.fstat(self._file)
+        return status.st_mtime_ns, status.st_size
+
+
+def unmapped(values: Indexed) -> Indexed:
+    """A whole, read-only memory map as a `StoredArray`. Anything else is left as it is."""
+    if not (isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap) and values.mode == "r"):
+        return values
+    if values.nbytes <= _LOADED_BYTES:
+        return np.array(values)
+    if not values.flags.c_contiguous:
+        raise UserError(f"{values.filename} is stored by columns. Save numpy.ascontiguousarray(x) instead.")
+    return StoredArray(str(values.filename), values.offset, values.shape, values.dtype)
+
+
+def read_npy(path: Path) -> Table:
+    """`path` is a folder of x.npy and y.npy, or its x.npy."""
+    files = {file.stem.lower(): file for file in (path if path.is_dir() else path.parent).glob("*.npy")}
+    if not {"x", "y"} <= files.keys() or not (path.is_dir() or path.stem.lower() == "x"):
+        raise UserError(f"{path} is not a pair of x.npy and y.npy. Save the rows and their labels so, in one folder.")
+    columns: dict[str, Any] = {}
+    for name in files.keys() & _NAMES:
+        try:
+            columns[name] = unmapped(np.load(files[name], mmap_mode="r")) if name in "xy" else np.load(files[name])
+        except (ValueError, EOFError) as error:
+            raise UserError(f"Cannot read {files[name]}: {error}. Save numbers or text with numpy.save.") from None
+    return Table(**columns, source=str(path))
+
+
+def read_npz(path: Path) -> Table:
+    expected = "Save it with numpy.savez(path, x=..., y=...)"
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path} is not an .npz file. {expected}.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {each.filename.removesuffix(".npy").lower(): each for each in archive.infolist()}
+            if not {"x", "y"} <= members.keys():
+                raise UserError(f"{path} holds {', '.join(list(members)[:9]) or 'nothing'}, not x and y. {expected}.")
+            columns = {name: _member(path, archive, members[name], name in "xy") for name in _NAMES if name in members}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {error}. {expected}, from arrays of numbers or text.") from None
+    return Table(**columns, source=str(path))
+
+
+def _member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, may_stay: bool) -> Any:
+    if may_stay and member.compress_type == zipfile.ZIP_STORED and member.file_size > _LOADED_BYTES:
+        with path.open("rb") as file:
+            file.seek(member.header_offset)
+            file.seek(sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))), os.SEEK_CUR)
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
+                if shape and not by_columns and not dtype.hasobject:
+                    return StoredArray(path, file.tell(), shape, dtype)
+    with archive.open(member) as file:
+        return np.lib.format.read_array(file)

@@ -1,0 +1,227 @@
+"""A device's rows: checked against the bundle, split into training and held-out rows, and copied into batches."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.errors import DeclinedError, UserError
+from ...core.rows import Rows
+
+Array = NDArray[Any]
+HELD_OUT_SHARE = 0.2
+_PIECE_VALUES = 1 << 16
+
+
+class UnreadableError(UserError, DeclinedError):
+    """Rows could not be read in the middle of a round. A device sits the round out."""
+
+
+class Indexed(Protocol):
+    """An array, or anything that fetches rows by their numbers only when asked."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Array, /) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows as the user stored them. `device` says who owns each.
+
+    The fields after `source` are for readers of files. With `labels`, y holds places in that list, and with
+    `device_names`, so does `device`. `held_out` is the split to use for want of `is_test`. With `checked`,
+    a NaN in x is a missing value.
+    """
+
+    x: Indexed
+    y: Indexed
+    is_test: Array | None = None
+    device: Array | None = None
+    source: str = "the data"
+    labels: tuple[str, ...] = field(default=(), kw_only=True)
+    device_names: tuple[str, ...] = field(default=(), kw_only=True)
+    held_out: Array | None = field(default=None, kw_only=True)
+    checked: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name in ("x", "y", "is_test", "device"):
+            column = getattr(self, name)
+            if column is not None and not isinstance(getattr(column, "dtype", None), np.dtype):
+                object.__setattr__(self, name, np.asarray(column))  # a list, a tensor or a data frame
+        if not self.x.shape or len(self.x) == 0:
+            raise UserError(f"x in {self.source} has no rows. Give it one row per example.")
+        if self.x.dtype.kind not in "fiub":
+            raise UserError(f"x in {self.source} holds {self.x.dtype}, not numbers. Save it as float32.")
+        for name in ("y", "is_test", "device"):
+            column = getattr(self, name)
+            if column is not None and column.shape[:1] != self.x.shape[:1]:
+                raise UserError(
+                    f"{self.source} has {len(self.x)} rows of x, but {name} has shape {column.shape}. "
+                    "Give each one entry per row."
+                )
+        if self.is_test is not None and not np.isin(self.is_test, (0, 1)).all():
+            raise UserError(f"is_test in {self.source} must hold only True and False, or 1 and 0.")
+
+    def owners(self) -> dict[str, Array]:
+        """The row numbers of each owner."""
+        if self.device is None:
+            return {}
+        names, which = _distinct(self.device, self.device_names)
+        return dict(zip(names, grouped(which), strict=True))
+
+    def distinct_labels(self) -> tuple[list[str], Array]:
+        """The labels that occur, and each row's place among them."""
+        return _distinct(self.y[np.arange(len(self.y))], self.labels)
+
+    def split(self) -> tuple[Array, Array]:
+        """The numbers of the training rows and of the held-out ones."""
+        given = self.held_out if self.is_test is None else self.is_test
+        held_out = is_held_out(np.arange(len(self.x))) if given is None else given.astype(bool).ravel()
+        return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows that fit the bundle. `train` and `test` are row numbers, so that many devices can share `x`.
+
+    `x` and `y` stay as they are stored, and are converted and scaled by `form` one batch at a time.
+    """
+
+    x: Indexed
+    y: Indexed
+    train: Array
+    test: Array
+    form: Rows | None = None
+
+    def fill(self, rows: Array, x: Array, y: Array) -> None:
+        """Copy `rows` into a batch, as the model takes them."""
+        form = self.form or Rows(x.shape[1:], dtype="int64" if x.dtype.kind == "i" else "float32")
+        x[...] = model_input(self.x[rows].reshape(x.shape), form)
+        targets = self.y[rows].reshape(y.shape)
+        y[...] = (targets - np.array(form.target_mean)) / np.array(form.target_std) if form.target_mean else targets
+
+    def all_held_out(self) -> "Dataset":
+        return replace(self, train=self.train[:0], test=np.arange(len(self.x)))
+
+    def only(self, rows: Array) -> "Dataset":
+        held_out = np.searchsorted(self.test, rows, "right") > np.searchsorted(self.test, rows)
+        return replace(self, train=rows[~held_out], test=rows[held_out])
+
+
+def model_input(x: Array, rows: Rows) -> Array:
+    """Raw rows (n, *rows.shape) as the model takes them, by the rule that `Rows` states. `x` is not changed."""
+    scaled = x.astype(rows.dtype)
+    if rows.dtype == "int64":
+        return scaled
+    if x.dtype == np.uint8:
+        scaled /= 255
+    if rows.mean:
+        scaled -= np.array(rows.mean, np.float32).reshape(rows.scaling_shape)
+        scaled /= np.array(rows.std, np.float32).reshape(rows.scaling_shape)
+        scaled[np.isnan(scaled)] = 0
+    return scaled
+
+
+def prepare(table: Table, rows: Rows) -> Dataset:
+    if squeezed(table.x.shape[1:]) != squeezed(rows.shape):
+        raise UserError(
+            f"Rows of x in {table.source} have shape {table.x.shape[1:]}, and the model takes {rows.shape}. "
+            "Reshape them, or export the model with this data."
+        )
+    if rows.dtype == "int64":
+        check_tokens(table.x, rows.tokens, f"x in {table.source}")
+    elif not table.checked:
+        check_finite(table.x, f"x in {table.source}")
+    return Dataset(table.x, _targets(table, rows), *table.split(), rows)
+
+
+def squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
+def is_held_out(numbers: Array) -> Array:
+    """An evenly spread share, by number alone: appending rows moves none. The golden ratio has no period."""
+    return (numbers * 0.6180339887498949) % 1 >= 1 - HELD_OUT_SHARE
+
+
+def grouped(which: Array) -> list[Array]:
+    """The row numbers that hold each value of `which`, in order."""
+    order = np.argsort(which, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(which[order])) + 1)
+
+
+def pieces(values: Indexed, rows: Array | None = None) -> Iterator[tuple[Array, Array]]:
+    """Row numbers and their rows, a few at a time, so that a pass over any amount of data takes little memory."""
+    count, step = len(values if rows is None else rows), max(1, _PIECE_VALUES // max(1, math.prod(values.shape[1:])))
+    for first in range(0, count, step):
+        numbers = np.arange(first, min(count, first + step)) if rows is None else rows[first : first + step]
+        yield numbers, values[numbers]
+
+
+def check_finite(values: Indexed, what: str) -> None:
+    for numbers, piece in pieces(values) if values.dtype.kind == "f" else ():
+        if not (fine := np.isfinite(piece)).all():
+            first = numbers[np.argwhere(~fine)[0, 0]]
+            raise UserError(f"Row {first} of {what} holds NaN or infinity. Fill or remove such rows.")
+
+
+def check_tokens(values: Indexed, count: int | None, what: str) -> None:
+    for numbers, piece in pieces(values):
+        if not (fine := (piece >= 0) & (piece < (count or 2**31)) & (piece == np.rint(piece))).all():
+            raise UserError(
+                f"Row {numbers[np.argwhere(~fine)[0, 0]]} of {what} holds {piece[~fine][0]}, and the model's tokens "
+                f"are whole numbers from 0{f' to {count - 1}' if count else ''}. Use the model's vocabulary."
+            )
+
+
+def as_text(values: Array) -> list[str]:
+    if values.dtype.kind in "fb" and np.isfinite(values).all() and (values == np.rint(values)).all():
+        values = values.astype(np.int64)
+    return [value.decode() if isinstance(value, bytes) else str(value) for value in values.tolist()]
+
+
+def _distinct(values: Array, names: tuple[str, ...]) -> tuple[list[str], Array]:
+    found, which = np.unique(values.ravel(), return_inverse=True)
+    return [names[place] for place in found] if names else as_text(found), which
+
+
+def _targets(table: Table, rows: Rows) -> Indexed:
+    y, what = table.y, f"y in {table.source}"
+    if squeezed(y.shape[1:]) != squeezed(rows.target_shape):
+        wanted = f"shape {rows.target_shape}" if squeezed(rows.target_shape) else "one label"
+        raise UserError(
+            f"{what} has shape {y.shape}. Give {wanted} per row{', not one-hot rows' * bool(rows.classes)}."
+        )
+    numeric = y.dtype.kind in "fiub" and not table.labels
+    if not rows.classes:
+        if not numeric:
+            raise UserError(f"{what} holds names, and the model predicts numbers. Export the model with this data.")
+        check_finite(y, what)
+        return y
+    if numeric and (rows.target_shape or (rows.dtype == "int64" and rows.tokens in (None, len(rows.classes)))):
+        check_tokens(y, len(rows.classes), what)
+        return y
+    return _class_numbers(table, rows.classes, rows.target_shape)
+
+
+def _class_numbers(table: Table, classes: tuple[str, ...], shape: tuple[int, ...]) -> Array:
+    """A label is a class's name, in any letter case, or, where no class is named by a number, its place in the list."""
+    known = {name.casefold(): number for number, name in enumerate(classes)}
+    known |= {name: number for number, name in enumerate(classes)}
+    if not any(name.isdigit() for name in classes):
+        known |= {str(number): number for number in range(len(classes))}
+    names, which = table.distinct_labels()
+    numbers = [known.get(label, known.get(label.casefold())) for label in names]
+    if None in numbers:
+        raise UserError(
+            f"y in {table.source} holds the label {names[numbers.index(None)]}, and the model's {len(classes)} classes "
+            f"are {', '.join(classes[:20])}. Relabel those rows, or export the model with this data."
+        )
+    return np.array(numbers, np.int64)[which].reshape(len(table.y), *shape)

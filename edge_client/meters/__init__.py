@@ -1,0 +1,1 @@
+"""Measuring a device's time, memory, energy and temperature."""

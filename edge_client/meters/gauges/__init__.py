@@ -1,0 +1,1 @@
+"""One energy reader for each kind of hardware."""

@@ -1,0 +1,1 @@
+"""What a client needs to run unattended on a real device."""

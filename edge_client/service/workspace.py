@@ -1,0 +1,89 @@
+"""What a real device gives the protocol to work with: its card, its rows and its meter."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+
+from ...core.bundle import Bundle
+from ...core.errors import DeclinedError, UserError
+from ...core.protocol.messages import Announcement, Health
+from ...core.rows import Rows
+from ..data.local_rows import LocalRows
+from ..data.table import Dataset
+from ..engine.loading import check_graph
+from ..meters.meter import Meter
+from ..state import Replica, StateFolder
+from ..trainer import Trainer
+from .health import Journal
+from .kit import Options
+from .limits import Comfort, check_memory
+
+
+class NewRun(BaseException):
+    """Raised in a process that serves one run only, when another is announced."""
+
+
+class LocalWorkspace:
+    def __init__(
+        self,
+        rows: LocalRows,
+        state: StateFolder,
+        meter: Meter,
+        options: Options,
+        *,
+        journal: Journal | None = None,
+        unattended: bool = False,
+        one_run: bool = False,
+        on_step: Callable[[], None] = lambda: None,
+    ) -> None:
+        """An `unattended` device has nobody to read an error, so it tells the aggregator and waits for a fix."""
+        self._rows, self._state, self._meter, self._options, self._journal = rows, state, meter, options, journal
+        self._unattended, self._one_run, self._on_step = unattended, one_run, on_step
+        self._comfort = Comfort(options)
+        self._run: int | None = None
+        self.begin_download, self.end_download = state.begin_download, state.end_download
+        self.switch, self.usage = meter.switch, meter.usage
+
+    def join(self, run: Announcement) -> tuple[Replica, Trainer] | None:
+        if self._run not in (None, run.run):
+            if self._one_run:
+                raise NewRun
+            self._meter.restart()
+        self._run = run.run
+        check_memory(run.memory_bytes, self._options.memory_budget_mib)
+        self.switch("catch_up")
+        try:
+            if (model := self._state.join(run)) is None:
+                return None
+            check_graph(model.bundle, run.layout, self._options.engine)
+        except UserError as error:
+            raise self._for_whoever_can_act(error) from None
+        finally:
+            self.switch("transfer")
+        return model, Trainer(
+            model.bundle, run.layout, model.weights, self._options.threads, self._on_step, self._options.engine
+        )
+
+    def dataset(self, rows: Rows) -> Dataset:
+        try:
+            data = self._rows.dataset(rows)
+        except (UserError, OSError) as error:
+            raise self._for_whoever_can_act(error) from None
+        self._unattended = True  # from here on, a file that is being replaced must not end the process
+        if self._meter.sensors:
+            self._comfort.check(self._meter.sensors.condition())
+        return data
+
+    def health(self) -> Health | None:
+        source = self._meter.energy.source if self._meter.energy else None
+        return self._journal and dataclasses.replace(self._journal.health(self._rows.count), energy_source=source)
+
+    def profile(self, bundle: Bundle) -> str:
+        from ..profile.measuring import profile
+
+        # No `model` is given, so nothing that the aggregator names is run: at most a built-in model.
+        budget_mib = self._options.memory_budget_mib
+        return json.dumps(profile(bundle.path, memory_budget_mib=budget_mib, on_wait=self._on_step))
+
+    def _for_whoever_can_act(self, error: Exception) -> Exception:
+        return DeclinedError(str(error)) if self._unattended else error

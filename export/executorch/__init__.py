@@ -1,0 +1,1 @@
+"""Writes traced graphs for ExecuTorch."""

@@ -1,0 +1,1 @@
+"""From a run to model files that need no edgemapo."""

@@ -1,0 +1,90 @@
+"""From trained weights to files that need no edgemapo. Each is checked against the bundle before any is written."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from ...core.errors import UserError
+from ...core.files import write_file
+from ...core.method import replay, seeds
+from ...edge_client.data.table import Array
+from ...edge_client.engine.loading import open_graph
+from ...edge_client.predict import Predictor
+
+SUFFIXES = (".safetensors", ".onnx", ".pte")
+FORMAT = 1
+_MAX_GRAPH_WEIGHT_BYTES = 2_000_000_000  # protobuf and flatbuffers end at 2 GiB
+_TOLERANCE = 1e-3  # of the largest output
+
+
+def state_dict(trained: Predictor) -> dict[str, Array]:
+    """Every name that the module's own `state_dict` has, with tied tensors under each of theirs."""
+    manifest = trained.bundle.manifest
+    named = {tensor.name: view for tensor, view in zip(manifest.tensors, manifest.views(trained.weights), strict=True)}
+    named |= {alias: named[name] for alias, name in manifest.aliases.items()}
+    return named | {name: np.array(count, np.int64) for name, count in manifest.counters.items()}
+
+
+def description(trained: Predictor) -> str:
+    """What each file says of itself, as JSON."""
+    name, digest = trained.bundle.manifest.name, replay.digest(trained.weights).hex()
+    facts = {"format": FORMAT, "model": name, "round": trained.round, "model_digest": digest}
+    return json.dumps(facts | dataclasses.asdict(trained.rows))
+
+
+def write_files(trained: Predictor, paths: Mapping[str, Path], model: object = None, pte_rows: int = 1) -> None:
+    """`paths` is keyed by suffix. `model` is as `export` takes it, and only a .pte file needs it."""
+    if not np.isfinite(trained.weights).all():
+        raise UserError("The trained weights hold NaN or infinity. Train again with a lower --rate.")
+    if paths.keys() - {".safetensors"} and trained.weights.nbytes > _MAX_GRAPH_WEIGHT_BYTES:
+        raise UserError("ONNX and ExecuTorch files hold at most 2 GB of weights. Ask for a .safetensors file.")
+    state, about, contents = state_dict(trained), description(trained), {}
+    if model is not None:
+        from . import torch_files
+
+        module = torch_files.loaded(model, state)
+        whole = torch_files.Scaled(module, trained.rows).eval()
+        _check(trained, whole.predict, 2, "The module", "Give the model that was exported, as --model.")
+        if ".pte" in paths:
+            contents[".pte"] = pte = torch_files.to_pte(whole, _probe(trained, pte_rows), about)
+            fix = "Use the .onnx or .safetensors file instead."
+            _check(trained, lambda x: torch_files.run_pte(pte, x), pte_rows, "The ExecuTorch file", fix)
+    if ".onnx" in paths:
+        from .onnx_file import to_onnx
+
+        contents[".onnx"] = onnx = to_onnx(trained, about)
+        _check(
+            trained,
+            lambda x: open_graph(onnx, "onnx")([x])[0],
+            3,
+            "The ONNX file",
+            "Use the .safetensors file instead.",
+        )
+    if ".safetensors" in paths:
+        contents[".safetensors"] = safetensors.numpy.save(state, {"format": "pt", "edgemapo": about})
+    for suffix, path in paths.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_file(path, contents[suffix])
+
+
+def _probe(trained: Predictor, count: int) -> Array:
+    """Made-up rows, in the range of the real ones."""
+    rows = trained.rows
+    x = seeds.uniform(count * int(np.prod(rows.shape)), "finish").reshape(count, *rows.shape)
+    if rows.dtype == "int64":
+        return (x * (rows.tokens or 2)).astype(np.int64)
+    if rows.mean:
+        x = (2 * x - 1) * np.reshape(rows.std, rows.scaling_shape) + np.reshape(rows.mean, rows.scaling_shape)
+    return x.astype(np.float32)
+
+
+def _check(trained: Predictor, predict: Callable[[Array], Array], count: int, what: str, fix: str) -> None:
+    x = _probe(trained, count)
+    expected, found = trained(x), predict(x)
+    scale = max(1.0, float(np.abs(expected).max()))
+    if found.size != expected.size or not np.abs(found.ravel() - expected.ravel()).max() <= _TOLERANCE * scale:
+        raise UserError(f"{what} does not predict as the trained model does, so nothing was written. {fix}")

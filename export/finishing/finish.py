@@ -1,0 +1,67 @@
+"""A run's model, taken out of its folder."""
+
+import logging
+from pathlib import Path
+
+from ...aggregator.store.database import read_run
+from ...aggregator.store.history import History
+from ...core.errors import UserError
+from ...core.files import PathLike
+from ...edge_client.predict import Predictor
+
+log = logging.getLogger(__name__)
+
+MAX_PTE_ROWS = 1024
+
+
+def trained_model(run: PathLike, round: int | str = "last") -> Predictor:
+    """The model at the "last" committed round, the "best" evaluated one, or a recent one. The run may be going on."""
+    wanted = str(round).strip().lower()
+    if wanted not in ("last", "best") and not (wanted.isdecimal() and len(wanted) < 16):
+        raise UserError(f"--round is {round!r}. Give last, best, or a round's number.")
+    with read_run(run) as store:
+        history = History(store)
+        if wanted != "last":
+            if (target := store.fact("best") if wanted == "best" else int(wanted)) is None:
+                raise UserError(f"{run} has no best round, since no evaluation has been kept. Give --round last.")
+            history.rewind(target)
+            log.info("Taking round %d of %d.", target, store.round)
+        return Predictor(history.bundle, history.weights, history.round)
+
+
+def finish(
+    run: PathLike, out: PathLike, *, model: object = None, round: int | str = "last", pte_rows: int = 1
+) -> list[Path]:
+    """Write the trained model in the format that `out`'s suffix names, or in each into the folder `out`.
+
+    `model` is what was exported: a module, a built-in name or `file.py:function`. A .pte file is made from it, so
+    without it a folder gets one only for a built-in task. That file takes batches of exactly `pte_rows`.
+    """
+    from .files import SUFFIXES, write_files
+
+    out = Path(out)
+    if out.is_dir() or not (out.suffix or out.exists()):
+        paths = {suffix: out / f"model{suffix}" for suffix in SUFFIXES}
+    elif out.suffix.lower() in SUFFIXES:
+        paths = {out.suffix.lower(): out}
+    else:
+        raise UserError(f"{out} names no format. End it in {', '.join(SUFFIXES)}, or give a folder for all three.")
+    if not 1 <= pte_rows <= MAX_PTE_ROWS:
+        raise UserError(f"pte_rows is {pte_rows}. It must be from 1 to {MAX_PTE_ROWS}.")
+    trained = trained_model(run, round)
+    if ".pte" in paths and model is None:
+        from ...models import TASKS
+
+        advice = "A .pte file is made from your module. Name it with --model file.py:function."
+        if trained.bundle.manifest.name in TASKS:
+            model = trained.bundle.manifest.name
+        elif len(paths) == 1:
+            raise UserError(advice)
+        elif (stale := paths.pop(".pte")).exists():
+            raise UserError(f"{stale} would be left holding an older model. {advice}")
+        else:
+            log.warning("Leaving out %s. %s", stale, advice)
+    if not trained.round:
+        log.warning("These are the initial weights of %s, before any round.", run)
+    write_files(trained, paths, model, pte_rows)
+    return list(paths.values())

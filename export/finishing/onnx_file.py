@@ -1,0 +1,56 @@
+"""A self-contained ONNX file: the bundle's one-row graph, scanned over a batch, with weights and scaling inside."""
+
+import numpy as np
+import onnx
+from onnx import compose, helper, numpy_helper
+
+from ...core.bundle import PREDICT
+from ...edge_client.data.table import Array
+from ...edge_client.predict import Predictor
+
+
+def to_onnx(trained: Predictor, description: str) -> bytes:
+    """x (n, *rows.shape) -> output (n, ...), for any n from 1."""
+    rows, source = trained.rows, onnx.load_from_string(trained.bundle.graph("onnx", PREDICT))
+    inner = compose.add_prefix_graph(source.graph, "model/")
+    *tensors, one_row = inner.input
+    views = trained.bundle.manifest.views(trained.weights)
+    constants: dict[str, Array] = {tensor.name: view for tensor, view in zip(tensors, views, strict=True)}
+    constants["axis_1"] = np.array([1], np.int64)
+    nodes: list[onnx.NodeProto] = []
+
+    def node(kind: str, *inputs: str, **attributes: onnx.GraphProto | int) -> str:
+        nodes.append(helper.make_node(kind, inputs, [name := f"{kind}_{len(nodes)}"], **attributes))  # pyright: ignore[reportArgumentType]
+        return name
+
+    def constant(name: str, shape: tuple[int, ...] = (-1,)) -> str:
+        constants[name] = np.array(getattr(rows, name), np.float32).reshape(shape)
+        return name
+
+    x = "x"
+    if rows.mean:
+        constants["zero"] = np.zeros((), np.float32)
+        x = node("Div", node("Sub", x, constant("mean", rows.scaling_shape)), constant("std", rows.scaling_shape))
+        x = node("Where", node("IsNaN", x), "zero", x)
+    body = helper.make_graph(inner.node, "one_row", [one_row], inner.output, inner.initializer)
+    output = node("Squeeze", node("Scan", node("Unsqueeze", x, "axis_1"), body=body, num_scan_inputs=1), "axis_1")
+    if rows.target_mean:
+        node("Add", node("Mul", output, constant("target_std")), constant("target_mean"))
+    nodes[-1].output[0] = "output"
+    graph = helper.make_graph(
+        nodes,
+        trained.bundle.manifest.name,
+        [_batched("x", one_row)],
+        [_batched("output", inner.output[0])],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    model = helper.make_model(
+        graph, opset_imports=source.opset_import, ir_version=source.ir_version, producer_name="edgemapo"
+    )
+    helper.set_model_props(model, {"edgemapo": description})
+    return model.SerializeToString()
+
+
+def _batched(name: str, one_row: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    kind = one_row.type.tensor_type
+    return helper.make_tensor_value_info(name, kind.elem_type, ["n", *(axis.dim_value for axis in kind.shape.dim[1:])])

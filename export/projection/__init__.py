@@ -1,0 +1,1 @@
+"""Adds MAPO's projection to a traced graph."""

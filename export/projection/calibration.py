@@ -1,0 +1,35 @@
+"""The scale of each tensor, and first step sizes, from the weights as they are and a batch of the sample."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from ...core.bundle import kind_of
+from ...core.method.layout import Layout
+from ..tracing.pure_module import Subject
+
+_LEAST_SPREAD = 0.1  # for biases and gains, which often start at zero
+_FIRST_PACE = 0.03  # of one local step
+_PLAIN_RATE = 0.1
+
+
+def spreads(subject: Subject) -> list[float]:
+    """How large each tensor's weights are: their RMS, but at least what would keep a signal's size through them."""
+    found = []
+    for value in subject.values:
+        rms = float(value.square().mean().sqrt())
+        found.append(max(rms, value[0].numel() ** -0.5) if value.dim() > 1 else max(rms / 3, _LEAST_SPREAD))
+    return [float(f"{spread:.2g}") for spread in found]  # rounded, so that every machine makes the same layout
+
+
+def rates(layouts: Mapping[str, Layout], gradients: Sequence[torch.Tensor], classifies: bool) -> dict[str, float]:
+    """Ours make the first step a set fraction of the weights' size. The plain presets do not tune themselves."""
+    plain, squares = _PLAIN_RATE if classifies else _PLAIN_RATE / 5, [float(g.square().sum()) for g in gradients]
+    found = {}
+    for name, layout in layouts.items():
+        blocks = [block for block in layout.blocks if block.role == "trained"]
+        found[name] = plain / blocks[0].s ** 0.5
+        if kind_of(name) == "default" and 0 < (length := math.sqrt(sum(squares[: len(blocks)]))) < math.inf:
+            found[name] = _FIRST_PACE * math.sqrt(sum(block.size * block.stride**2 for block in blocks)) / length
+    return found

@@ -1,0 +1,82 @@
+"""The layouts that a bundle offers. Tensors lie in role order: trained, statistics, frozen."""
+
+import math
+from collections.abc import Sequence
+
+from ...core.bundle import Tensor
+from ...core.method.layout import Block, Layout
+from .segments import phase_count
+
+LARGE = 1 << 19  # weights, from which a matrix is never moved whole
+_FEWEST_PHASES, MOST_PHASES = 5, 9
+_GRID = 2.0**-20  # float32 holds every multiple of this up to 16
+
+
+def _trained_size(tensors: Sequence[Tensor]) -> int:
+    return sum(tensor.size for tensor in tensors if tensor.role == "trained")
+
+
+def default_k(tensors: Sequence[Tensor]) -> int:
+    """A hundredth of the weights. Small models get more, since headers would swamp the saving."""
+    d = _trained_size(tensors)
+    return max(d // 100, min(8000, d // 16), min(d, 128))
+
+
+def _with_the_rest(trained: list[Block], tensors: Sequence[Tensor]) -> Layout:
+    for role in ("statistics", "frozen"):
+        if size := sum(tensor.size for tensor in tensors if tensor.role == role):
+            trained.append(Block(size, role=role))
+    return Layout(tuple(trained))
+
+
+def per_tensor(tensors: Sequence[Tensor], k: int, spreads: Sequence[float]) -> Layout:
+    """A block for each tensor, with k shared out by the square root of their sizes, and A of +-1."""
+    trained = [tensor for tensor in tensors if tensor.role == "trained"]
+    total = sum(tensor.size**0.5 for tensor in trained)
+    blocks = []
+    for tensor, spread in zip(trained, spreads, strict=False):
+        s = _segment_length(tensor, tensor.size**0.5 * total / k)
+        blocks.append(
+            Block(tensor.size, s, "sign" if s > 1 else "one", scale=s**-0.5, grid=_GRID, stride=spread / s**0.5)
+        )
+    return _with_the_rest(blocks, tensors)
+
+
+def _segment_length(tensor: Tensor, wanted: float) -> int:
+    """A length near `wanted` at which rows meet A at several shifts. With one, they would all move alike.
+
+    A length that divides the tensor is quicker, and so for a large matrix is one with few shifts.
+    """
+    row, large = math.prod(tensor.shape[1:]), len(tensor.shape) == 2 and tensor.size >= LARGE
+
+    def cost(s: int) -> float:
+        phases = phase_count(s, row)
+        slow = phases > MOST_PHASES if large else tensor.size % s > 0
+        return abs(math.log(s / wanted)) + (0.5 if large else 0.15) * slow + (phases < min(s, _FEWEST_PHASES))
+
+    nearby = range(max(1, int(0.7 * wanted)), int(1.4 * wanted) + 2)
+    return min(tensor.size, min(nearby if len(nearby) < 1 << 16 else [round(wanted)], key=cost))
+
+
+def flat(tensors: Sequence[Tensor], k: int) -> Layout:
+    """MAPO as published: the model as one vector, and a Gaussian A."""
+    d = _trained_size(tensors)
+    return _with_the_rest([Block(d, -(-d // k), "gaussian")], tensors)
+
+
+def dense(tensors: Sequence[Tensor]) -> Layout:
+    """FedAvg: s = 1 and A = 1, so B is the whole update."""
+    return _with_the_rest([Block(_trained_size(tensors))], tensors)
+
+
+def offered(
+    tensors: Sequence[Tensor], spreads: Sequence[float], k: int | None, sweep: Sequence[int] | None
+) -> dict[str, Layout]:
+    """The presets' layouts, then ours and the paper's at other sizes. The sweep starts low, where A is large."""
+    k = k or default_k(tensors)
+    layouts = {"default": per_tensor(tensors, k, spreads), "paper": flat(tensors, k), "fedavg": dense(tensors)}
+    for size in (min(16, -(-k // 16)), -(-k // 4), 4 * k) if sweep is None else sweep:
+        for kind, layout in (("default", per_tensor(tensors, size, spreads)), ("paper", flat(tensors, size))):
+            if layout not in layouts.values():
+                layouts[f"{kind}-k{size}"] = layout
+    return layouts

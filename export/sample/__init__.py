@@ -1,0 +1,1 @@
+"""Learns what rows look like from the user's sample."""

@@ -1,0 +1,105 @@
+"""Reads the user's sample as the options of `export` say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import UserError, check_known
+from ...core.files import PathLike
+from ...core.rows import Columns, Rows
+from ...edge_client.data.csv.columns import choose_columns
+from ...edge_client.data.csv.logs import Logs
+from ...edge_client.data.source import read_table, survey
+from ...edge_client.data.table import Array, Table
+
+_FOR_CSV = ("label", "features", "ignore", "time", "missing", "decimal", "window", "stride", "gap_s")
+_LISTS = ("features", "ignore", "time", "missing", "classes")
+_USUAL_MARKERS = (-32768, -9999, -999.9, -999, -200, -127, -99.9, -99, 999, 999.9, 9999, 32767, 65535, 99999)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `export` that concern data. docs/data.md explains each."""
+
+    label: str | int | None = None
+    features: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    time: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    decimal: str = ""
+    window: int | None = None
+    stride: int | None = None
+    gap_s: float | None = None
+    features_last: bool | None = None
+    task: str | None = None
+    classes: Sequence[str] = ()
+    scale: bool | None = None
+    mean: Sequence[float] = ()
+    std: Sequence[float] = ()
+    image_size: int | None = None
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "Reading":
+        given = {name: value for name, value in options.items() if value is not None}
+        for name, value in given.items():
+            check_known(name, [each.name for each in fields(cls)], "an option of export")
+            if name in _LISTS:
+                given[name] = tuple(map(str, [value] if isinstance(value, str | int | float) else value))
+            elif name in ("window", "stride", "gap_s", "image_size") and not value > 0:
+                raise UserError(f"{name} is {value}. Make it more than 0.")
+        reading = cls(**given)
+        if reading.task:
+            check_known(reading.task, ("classification", "regression"), "a task")
+        if (reading.stride or reading.gap_s) and not reading.window:
+            raise UserError("--stride and --gap-s concern windows. Give --window too.")
+        if len(reading.mean) != len(reading.std) or not all(each > 0 for each in reading.std):
+            raise UserError("Give --mean and --std once for each channel, with every std above 0.")
+        if len(set(reading.classes)) < len(reading.classes):
+            raise UserError("--classes names a class twice. Name each once.")
+        return reading
+
+
+class Sample:
+    """The sample, in each form that the model might take."""
+
+    def __init__(self, data: PathLike | Table, reading: Reading) -> None:
+        self._data, self._reading = data, reading
+        self.kind, self._files = ("npz", []) if isinstance(data, Table) else survey(data)
+        self.columns: Columns | None = None
+        if self.kind == "csv":
+            self.columns = self._choose_columns()
+        elif extra := [name for name in _FOR_CSV if getattr(reading, name)]:
+            raise UserError(f"--{extra[0].replace('_', '-')} is for CSV, and the data is not CSV. Leave it out.")
+        if reading.image_size and self.kind != "images":
+            raise UserError("--image-size is for a folder of images. Leave it out.")
+
+    def table(self, rows: Rows | None = None) -> Table:
+        """With no `rows`, labels are text and windows are (features, time)."""
+        if self.columns is None:
+            return read_table(self._data, rows)
+        numeric, features_last = bool(rows and not rows.classes), bool(rows and rows.features_last)
+        return Logs(Path(str(self._data)), self.columns, numeric=numeric, features_last=features_last).read(self._files)
+
+    def _choose_columns(self) -> Columns:
+        reading = self._reading
+        columns = choose_columns(self._files, **{name: getattr(reading, name) for name in _FOR_CSV[:6]})
+        columns = replace(columns, window=reading.window or 0, stride=reading.stride or 1, gap_s=reading.gap_s)
+        if columns.window and columns.time and not columns.gap_s:
+            return replace(columns, gap_s=Logs(Path(str(self._data)), columns).usual_gap_s(self._files))
+        if columns.gap_s and not columns.time:
+            raise UserError("--gap-s needs to know each line's time. Name that column with --time.")
+        return columns
+
+
+def check_markers(name: str, values: Array) -> None:
+    """Refuse a column whose extreme is a well-known marker of missing values, far from all its other values."""
+    found = np.unique(values[~np.isnan(values)]).astype(np.float32)
+    for extreme, next_one in ((found[0], found[1]), (found[-1], found[-2])) if len(found) > 2 else ():
+        if extreme in np.array(_USUAL_MARKERS, np.float32) and abs(extreme - next_one) > abs(extreme) / 2:
+            raise UserError(
+                f"The column {name} holds {extreme:g}, far from its other values. If that marks a missing value, "
+                f"give --missing={extreme:g}. If it is a real one, give --missing=NA."
+            )

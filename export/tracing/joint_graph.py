@@ -1,0 +1,120 @@
+"""Forward, loss and backward, traced into one graph of plain operators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.func import functionalize
+
+from ...core.rows import Rows
+from ..projection.splicing import inputs_of, operator_name, outputs_of, readers
+from .losses import classes_last, row_losses
+from .pure_module import Loss, Subject
+from .recording import trace
+
+aten: Any = torch.ops.aten
+
+
+def _forward(subject: Subject, x: Tensor, training: bool) -> fx.GraphModule:
+    """(each tensor, x, mask, noise) -> (output, each new statistic), with nothing changed in place."""
+
+    def forward(*inputs: Tensor) -> Sequence[Tensor]:
+        *values, x, mask, noise = inputs
+        output, statistics = subject.forward(values, x, noise if training else None, mask=mask)
+        return output, *statistics
+
+    inputs = *subject.values, x, torch.ones(len(x)), torch.rand(max(1, subject.noise_size))
+    # PyTorch chooses between one product and many by whether the weights want a gradient.
+    traced = trace(forward, *subject.as_when_trained(subject.values), *inputs[-3:], decompose=False)
+    _refuse_branches(traced, subject)
+    if any(node.target._schema.is_mutable for node in traced.graph.nodes if hasattr(node.target, "_schema")):
+        traced = trace(functionalize(traced), *inputs, decompose=False)
+    traced.graph.eliminate_dead_code()
+    _pool_before_relu(traced)
+    traced.recompile()
+    return traced
+
+
+def _refuse_branches(traced: fx.GraphModule, subject: Subject) -> None:
+    """A trace follows one path, so Python may not look at anything that changes."""
+    fixed = zip(inputs_of(traced), subject.tensors, strict=False)
+    varying = set(inputs_of(traced)) - {node for node, tensor in fixed if tensor.role == "frozen"}
+    for node in traced.graph.nodes:
+        if varying.intersection(node.all_input_nodes):
+            if operator_name(node) in ("_local_scalar_dense", "equal", "is_nonzero"):
+                raise NotImplementedError("Python code that reads a tensor's value, such as `if` or .item()")
+            varying.add(node)
+
+
+def _pool_before_relu(traced: fx.GraphModule) -> None:
+    """The result and the gradient are the same, for a quarter of the work."""
+    for pool in traced.graph.find_nodes(op="call_function", target=aten.max_pool2d_with_indices.default):
+        relu = pool.all_input_nodes[0]
+        if relu.target is aten.relu.default and len(relu.users) == len(pool.users) == 1:
+            (pooled,) = pool.users
+            if pooled.args[1] == 0:
+                pool.replace_input_with(relu, relu.all_input_nodes[0])
+                pooled.append(relu)
+                pooled.replace_all_uses_with(relu)
+                relu.args = (pooled,)
+
+
+def _pruned(traced: fx.GraphModule) -> fx.GraphModule:
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
+    return traced
+
+
+def joint_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
+    """(each tensor, x, y, mask, noise, shift, factor) -> (the mean loss, a fall per moved tensor).
+
+    A trained tensor's fall is `factor` times its gradient. A statistic's is its value less its new value.
+    """
+    forward, roles = _forward(subject, subject.x, True), [tensor.role for tensor in subject.tensors]
+
+    def step(*inputs: Tensor) -> Sequence[Tensor]:
+        *values, x, y, mask, noise, shift, factor = inputs
+        output, *statistics = forward(*values, x, mask, noise)
+        losses = row_losses(output, y, rows, loss, shift)
+        mean = (losses * mask).sum() / mask.sum() if losses.dim() else losses
+        trained = values[: roles.count("trained")]
+        falls = [old - new.detach() for old, new in zip(values[len(trained) :], statistics, strict=False)]
+        return mean, *torch.autograd.grad(mean, trained, factor, materialize_grads=True), *falls
+
+    rest = (
+        torch.ones(len(y)),
+        torch.rand(max(1, subject.noise_size)),
+        torch.zeros(len(rows.classes) or 1),
+        torch.ones(()),
+    )
+    return _pruned(trace(step, *subject.as_when_trained(subject.values), subject.x, y, *rest))
+
+
+def _evaluating(subject: Subject, x: Tensor) -> Any:
+    forward = _forward(subject, x, False)
+    return lambda *inputs: forward(*inputs, torch.ones(len(x)), torch.ones(1))[0]
+
+
+def inference_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
+    """(each tensor, x, y) -> (each row's loss, the output with any classes last)."""
+    evaluate = _evaluating(subject, subject.x)
+
+    def infer(*inputs: Tensor) -> Sequence[Tensor]:
+        output = evaluate(*inputs[:-1])
+        return row_losses(output, inputs[-1], rows, loss).expand(len(y)), classes_last(output, rows)
+
+    return _pruned(trace(infer, *subject.values, subject.x, y))
+
+
+def prediction_graph(subject: Subject) -> fx.GraphModule:
+    """(each tensor, x of one row) -> the module's output."""
+    evaluate = _evaluating(subject, subject.x[:1].clone())
+    return _pruned(trace(lambda *inputs: [evaluate(*inputs)], *subject.values, subject.x[:1].clone()))
+
+
+def last_reader(traced: fx.GraphModule) -> dict[fx.Node, fx.Node]:
+    """For each moved tensor of a joint graph, the node after which it is not needed and its fall is known."""
+    position = {node: index for index, node in enumerate(traced.graph.nodes)}
+    pairs = zip(inputs_of(traced), outputs_of(traced)[1:], strict=False)
+    return {tensor: max(fall, *readers(tensor), tensor, key=position.__getitem__) for tensor, fall in pairs}

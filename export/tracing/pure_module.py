@@ -1,0 +1,106 @@
+"""A user's module as a pure function of its tensors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ...core import bundle
+from ...core.errors import UserError
+from ...core.method.layout import ROLES
+from .layers import Noise, StandIns
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+_ACTIVATION_BYTES = 16 << 20
+
+
+@contextmanager
+def _plainly(module: nn.Module, training: bool) -> Iterator[None]:
+    """In the given mode, and with no fused kernel hiding the arithmetic. The module is left as it was."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    fast_path, fused = torch.backends.mha.get_fastpath_enabled(), torch._C._get_mkldnn_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    torch._C._set_mkldnn_enabled(fused and not any(isinstance(layer, nn.RNNBase) for layer, _ in modes))
+    module.train(training)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+        torch._C._set_mkldnn_enabled(fused)
+        for layer, was_training in modes:
+            layer.training = was_training
+
+
+class Subject:
+    """`tensors` describes, and `values` holds, all that the module saves: trained, then statistics, then frozen.
+
+    A buffer is a statistic if a training pass changes it. `x` is an example batch.
+    """
+
+    def __init__(self, module: nn.Module, x: Tensor) -> None:
+        self.module, self.x = module, x
+        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+        with _plainly(module, True), torch.no_grad(), Noise(None) as noise, StandIns(torch.ones(len(x))):
+            functional_call(module, buffers, (x + 1 if x.is_floating_point() else x,))
+        self.noise_size = noise.used
+        changed = {name for name, before in module.named_buffers() if not before.equal(buffers[name])}
+        self.aliases: dict[str, str] = {}
+        self.counters: dict[str, int] = {}
+        found: dict[int, tuple[bundle.Tensor, Tensor]] = {}
+        for name, value in module.state_dict(keep_vars=True).items():
+            if not isinstance(value, Tensor) or (value.is_floating_point() and value.dtype != torch.float32):
+                raise UserError(f"{name} is not a float32 tensor. Call .float() on the model before returning it.")
+            if id(value) in found:
+                self.aliases[name] = found[id(value)][0].name
+            elif not value.is_floating_point() and value.dim() == 0:
+                self.counters[name] = int(value)
+            elif value.numel():
+                moves = name in changed and value.is_floating_point()
+                role = "trained" if value.requires_grad else "statistics" if moves else "frozen"
+                found[id(value)] = bundle.Tensor(name, tuple(value.shape), role), value
+        ordered = sorted(found.values(), key=lambda pair: ROLES.index(pair[0].role))
+        self.tensors = tuple(tensor for tensor, _ in ordered)
+        self.values = [value.detach().float().contiguous() for _, value in ordered]
+        self._floating = {tensor.name for tensor, value in ordered if value.is_floating_point()}
+        if not self.tensors or self.tensors[0].role != "trained":
+            raise UserError("The model has nothing to train. Leave requires_grad on for some parameters.")
+
+    def as_when_trained(self, values: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(self.tensors, values, strict=True)
+        return [value.detach().requires_grad_(tensor.role == "trained") for tensor, value in pairs]
+
+    def slices(self) -> int:
+        """Into how many equal parts to cut a batch, so that its activations stay small.
+
+        BatchNorm needs the whole batch, and a recurrent layer would spend its time reading the weights again.
+        """
+        whole = (nn.RNNBase, nn.modules.batchnorm._BatchNorm)
+        if any(isinstance(layer, whole) for layer in self.module.modules()) or any(
+            t.role == "statistics" for t in self.tensors
+        ):
+            return 1
+        saved: dict[int, Tensor] = {}
+        with saved_tensors_hooks(lambda kept: saved.setdefault(kept.data_ptr(), kept.detach()), lambda kept: kept):
+            self.forward(self.as_when_trained(self.values), self.x, torch.rand(self.noise_size))
+        weights = {value.data_ptr() for value in self.values}
+        size, rows = sum(kept.nbytes for at, kept in saved.items() if at not in weights), len(self.x)
+        counts = [count for count in range(1, max(1, rows // 4) + 1) if rows % count == 0]
+        return next((count for count in counts if size <= count * _ACTIVATION_BYTES), counts[-1])
+
+    def forward(
+        self, values: Sequence[Tensor], x: Tensor, noise: Tensor | None = None, *, mask: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The output and the new statistics: in training mode if given `noise`, and with the stand-ins if a `mask`."""
+        named = {name: buffer.clone() for name, buffer in self.module.named_buffers() if name not in self._floating}
+        for tensor, value in zip(self.tensors, values, strict=True):
+            if tensor.name in self._floating:
+                named[tensor.name] = value.clone() if tensor.role == "statistics" else value
+        randomness = Noise(noise) if self.noise_size else nullcontext()
+        with _plainly(self.module, noise is not None), randomness, nullcontext() if mask is None else StandIns(mask):
+            output = functional_call(self.module, named, (x,))
+        return output, [named[tensor.name] for tensor in self.tensors if tensor.role == "statistics"]

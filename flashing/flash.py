@@ -1,0 +1,78 @@
+"""Put a fleet's clients on cards, images, hosts or folders."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..aggregator.fleet.folder import Fleet
+from ..core.errors import UserError, check_known
+from ..core.files import PathLike
+from .device import OPTIONS, Device, client_options
+from .device_list import read_list
+from .targets import Plan, Request, plan
+
+
+def flash(
+    target: PathLike | None,
+    *,
+    fleet: PathLike,
+    name: str | None = None,
+    device_list: PathLike | None = None,
+    out: PathLike | None = None,
+    python: str | None = None,
+    machine: str | None = None,
+    ssh_config: PathLike | None = None,
+    options: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+    done: Callable[[str, Plan], None] = lambda name, plan: None,
+    **settings: Any,
+) -> dict[str, Plan]:
+    """Flash `name`, or every device of `device_list`. Every device is checked before the first is written.
+
+    `settings` are the fields of `Device`, and `options` those of the client's `Options`; a list's cells overrule
+    both. `{name}` in a path or host name stands for each device's name. `done` hears of each device in turn.
+    """
+    the_fleet = Fleet(Path(fleet))
+    shared = {key: value for key, value in {"target": target, "out": out, **settings}.items() if value is not None}
+    planned: list[tuple[Request, Plan]] = []
+    for row in _rows(name, device_list):
+        chosen = client_options({**(options or {}), **{key: row.pop(key) for key in OPTIONS if key in row}})
+        fields = _merged(shared, row)
+        if "target" not in fields:
+            raise UserError(
+                f"{row['name']} has no target. Give a boot partition, an image, ssh://user@host or a folder."
+            )
+        place, image = fields.pop("target"), fields.pop("out", None)
+        device = Device(**fields, options=chosen)
+        request = Request(device, the_fleet.credential(device.name), python, machine)
+        new = plan(place, request, out=image and Path(image), ssh_config=Path(ssh_config) if ssh_config else None)
+        if any(new.destination == other.destination for _, other in planned):
+            raise UserError(f"Two devices would go to {new.destination}. Put {{name}} in it, or pick one with --name.")
+        planned.append((request, new))
+    for request, new in planned:
+        if not dry_run:
+            the_fleet.enrol(request.credential)  # first, since a device reached by SSH connects at once
+            new.write()
+        done(request.device.name, new)
+    return {request.device.name: new for request, new in planned}
+
+
+def _rows(name: str | None, device_list: PathLike | None) -> list[dict[str, str]]:
+    if device_list is None:
+        if name is None:
+            raise UserError("Say which device this is with --name, or give several with --list.")
+        return [{"name": name}]
+    rows = read_list(Path(device_list))
+    if name is not None:
+        check_known(name, (row["name"] for row in rows), f"in {device_list}")
+    return [row for row in rows if name in (None, row["name"])]
+
+
+def _merged(shared: dict[str, Any], row: dict[str, str]) -> dict[str, Any]:
+    if row.keys() & {"data", "data_path"}:
+        shared = {key: value for key, value in shared.items() if key not in ("data", "data_path")}
+    fields = shared | row
+    for key in fields.keys() & {"target", "out", "data", "data_path", "hostname"}:
+        fields[key] = os.fspath(fields[key]).replace("{name}", row["name"])
+    return fields

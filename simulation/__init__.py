@@ -1,0 +1,1 @@
+"""A whole fleet on one machine: the simulator and the demo."""

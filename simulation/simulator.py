@@ -1,0 +1,92 @@
+"""Both sides of the protocol in one process, with no broker."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from joblib import cpu_count
+
+from ..aggregator.report import report
+from ..aggregator.rounds.course import Aggregator
+from ..aggregator.serve import Watch
+from ..aggregator.store.database import write_run
+from ..core.bundle import Bundle
+from ..core.errors import UserError
+from ..core.files import PathLike
+from ..edge_client.data.source import read_table
+from ..edge_client.data.table import Dataset, Table, prepare
+from ..edge_client.trainer import Trainer
+from .baselines import run_baselines
+from .network import AlterUpdate, Duration, Network, SimulatedDevice
+from .splits import Split
+
+AlterData = Callable[[str, Dataset], Dataset]
+
+
+def check_threads(threads: int | None) -> int | None:
+    if threads is not None and not 1 <= threads <= 1024:
+        raise UserError(f"--threads is {threads}. It must be from 1 to 1024.")
+    return threads
+
+
+def simulate(
+    bundle: PathLike,
+    data: PathLike | Table,
+    out: PathLike,
+    *,
+    label: str | None = None,
+    devices: int | None = None,
+    split: str | None = None,
+    shards: int | None = None,
+    concentration: float | None = None,
+    baselines: bool = False,
+    threads: int | None = None,
+    alter_data: AlterData | None = None,
+    alter_update: AlterUpdate | None = None,
+    duration_s: Duration | None = None,
+    test_data: PathLike | Table | None = None,
+    watch: Watch | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Run the rounds, or resume those in `out`, and return the report.
+
+    The result is that of an MQTT run with the same settings, names and rows in which no device is absent,
+    whatever the number of `threads`. `alter_data` and `alter_update` take a device's name and its rows or its
+    update, and return what to use instead. `alter_update` is called from several threads. `duration_s` takes a name
+    and an answer, and says how long that takes on the simulated clock; with infinity, the device drops out instead.
+    """
+    dealing, threads = Split(split, devices, shards, concentration), check_threads(threads) or cpu_count()
+    opened = Bundle(bundle)
+    form = opened.manifest.rows
+    table = read_table(data, form, label)
+    rows, common = prepare(table, form), read_table(test_data, form, label) if test_data else None
+    with (
+        write_run(out, opened, settings, simulated=True) as store,
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        spread = pool.map if threads > 1 else map
+        if store.round and (began := store.fact("split", asdict(dealing))) != asdict(dealing):
+            given = " ".join(f"--{key.replace('kind', 'split')} {value}" for key, value in began.items() if value)
+            raise UserError(f"This run began with {given or 'the default split'}. Keep that, or give a new --out.")
+        store.set_fact("split", asdict(dealing))
+        shares = dealing.deal(table, rows, store.settings.seed)
+        if alter_data:
+            shares = {name: alter_data(name, share) for name, share in shares.items()}
+        if store.settings.min_devices > len(shares):
+            raise UserError(f"There are {len(shares)} devices. Lower min_devices.")
+        network = Network(spread, duration_s)
+        aggregator = Aggregator(
+            store, lambda name, payload: network.mail[name or ""].append(payload), test_data=common, watch=watch
+        )
+        history, board = aggregator.history, aggregator.switchboard
+        trainer, boot = Trainer(opened, store.settings.layout, history.weights), store.fact("attempt", -1) + 2
+        for name, share in shares.items():
+            held = board.members[name].account.round if name in board.members else 0
+            network.devices[name] = SimulatedDevice(name, share, history, trainer, boot, held, alter_update)
+            network.mail[name] = []
+        while not aggregator.done:
+            network.carry(board)
+            aggregator.tick(network.now)
+        compared = {"baselines": run_baselines(store, rows, shares, spread)} if baselines else {}
+    return report(out) | compared
