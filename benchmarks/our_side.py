@@ -19,7 +19,7 @@ from edgemapo.aggregator.fleet import Fleet, init
 from edgemapo.aggregator.serve import fleet_broker
 from edgemapo.aggregator.store.database import read_run
 from edgemapo.core.errors import UserError
-from edgemapo.core.protocol.messages import TRAIN
+from edgemapo.core.protocol.messages import Phase
 from edgemapo.edge_client.service.kit import CREDENTIAL_FILE, OPTIONS_FILE, Options
 
 _SETTLE_S = 0.5
@@ -70,7 +70,9 @@ def measure(case: Case, engine: str) -> dict[str, Any]:
     peaks = [*(each.peak_rss_bytes for each in clients), *(device["peak_rss_bytes"] for device in devices)]
     with read_run(run) as store:
         ends_s = [row["time"] for row in store.all("SELECT time FROM rounds ORDER BY round")]
-        moved = store.all("SELECT bytes_up + bytes_down AS both_ways FROM answers WHERE phase = ? AND round > 1", TRAIN)
+        moved = store.all(
+            "SELECT bytes_up + bytes_down AS both_ways FROM answers WHERE phase = ? AND round > 1", Phase.TRAIN
+        )
         weight_bytes = 4 * store.bundle.manifest.weight_count
     return step | {
         "peak_rss_bytes": max(peaks),

@@ -28,7 +28,7 @@ from edgemapo.core.mqtt.address import down_topic, packet_bytes, up_topic
 from edgemapo.core.mqtt.credential import Credential
 from edgemapo.core.mqtt.link import KEEPALIVE_S, Link, Traffic
 from edgemapo.core.protocol import messages
-from edgemapo.core.protocol.messages import Announcement, Departure, Health, Span, Status, Tally, Training, Usage
+from edgemapo.core.protocol.messages import Announcement, ClassCounts, Departure, Health, Span, Status, Training, Usage
 from edgemapo.edge_client.data.table import Dataset
 from edgemapo.edge_client.device import Device
 from edgemapo.edge_client.trainer import Scored, Trained
@@ -125,7 +125,7 @@ class _StandIn:
 
     def score(self, data: Dataset) -> Scored:
         right = self._random.integers(5, 11, len(self.bundle.manifest.rows.classes)).tolist()
-        tallies = tuple(Tally(label, 10, 10, count) for label, count in enumerate(right))
+        tallies = tuple(ClassCounts(label, 10, 10, count) for label, count in enumerate(right))
         return Scored(10 * len(tallies), self._random.uniform(0.3, 0.6), tallies)
 
 

@@ -14,7 +14,7 @@ class Reading(NamedTuple):
     metered_s: float = 0.0
 
 
-class Tally:
+class EnergyTally:
     """`settle_s` is how long the meter takes to forget a load. Another thread may read the two results."""
 
     def __init__(self, settle_s: float) -> None:

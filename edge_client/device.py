@@ -22,18 +22,14 @@ from ..core.errors import DeclinedError, PeerError
 from ..core.method import codec
 from ..core.method.replay import Entry
 from ..core.protocol.messages import (
-    EVALUATE,
-    FINISH,
     MAX_PAYLOAD_BYTES,
-    PROBE,
-    PROFILE,
-    TRAIN,
     Announcement,
     Answer,
     Chunk,
     Health,
     Invitation,
     Message,
+    Phase,
     Poll,
     Profile,
     Proof,
@@ -337,18 +333,18 @@ class Device:
     def _work(self, invitation: Invitation) -> Answer:
         assert self._joined and self._run
         (model, trainer), stamp, training = self._joined, invitation.stamp, invitation.training
-        if stamp.phase == FINISH:
+        if stamp.phase == Phase.FINISH:
             self._say(f"The run ended at round {stamp.round} with digest {model.digest().hex()}.")
             return Proof(stamp, self._workspace.usage(), model.digest())
         self._workspace.switch("work")
-        if stamp.phase == PROFILE:
+        if stamp.phase == Phase.PROFILE:
             measured = self._workspace.profile(trainer.bundle)
             return Profile(stamp, self._workspace.usage(), measured)
         data = self._workspace.dataset(trainer.bundle.manifest.rows)
-        if stamp.phase == EVALUATE:
+        if stamp.phase == Phase.EVALUATE:
             scored = trainer.score(data)
             return Score(stamp, self._workspace.usage(), *scored)
-        if stamp.phase not in (PROBE, TRAIN) or not training or training.steps < 1:
+        if stamp.phase not in (Phase.PROBE, Phase.TRAIN) or not training or training.steps < 1:
             raise PeerError("malformed", "the invitation asks for nothing that we know")
         key = (self._run.seed, stamp.round, self.name)
         b, *losses = trainer.train(data, training, *key)

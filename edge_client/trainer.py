@@ -8,7 +8,7 @@ import numpy as np
 from ..core.bundle import INFERENCE, Bundle
 from ..core.method import codec, seeds
 from ..core.method.seeds import Floats
-from ..core.protocol.messages import Tally, Training
+from ..core.protocol.messages import ClassCounts, Training
 from .data.table import Array, Dataset
 from .engine.loading import Graph, load_graph
 
@@ -22,7 +22,7 @@ class Trained(NamedTuple):
 class Scored(NamedTuple):
     rows: int
     loss: float
-    tallies: tuple[Tally, ...]
+    tallies: tuple[ClassCounts, ...]
 
 
 def _drawn(count: int, wanted: int, *key: object) -> Array:
@@ -143,7 +143,7 @@ class Trainer:
             actual, predicted = y[: len(rows)], output[: len(rows)].argmax(axis=-1)
             for count, labels in zip(counts, (actual, predicted, actual[actual == predicted]), strict=True):
                 count += np.bincount(labels.ravel(), minlength=classes)
-        tallies = tuple(Tally(label, *row) for label, row in enumerate(counts.T.tolist()) if any(row))
+        tallies = tuple(ClassCounts(label, *row) for label, row in enumerate(counts.T.tolist()) if any(row))
         return Scored(len(data.test), total_loss / max(1, len(data.test)), tallies)
 
     def batch(self, data: Dataset, rows: Array) -> tuple[Array, Array, Array]:

@@ -12,7 +12,7 @@ from ..core.rows import Rows
 from ..edge_client.data.table import Dataset
 from ..edge_client.engine.loading import Graph
 from .tracing.losses import classes_last, row_losses
-from .tracing.pure_module import Loss, Subject
+from .tracing.pure_module import Loss, PureModel
 
 # A ReLU whose input rounds to the other side of zero moves a little of a gradient. A wrong operator moves most of it.
 _TOLERANCE = 0.05
@@ -45,7 +45,7 @@ def _arrays(*tensors: Tensor) -> list[Any]:
 
 
 class Checker:
-    def __init__(self, subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> None:
+    def __init__(self, subject: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> None:
         self._subject, self._y, self._rows, self._loss = subject, y, rows, loss
         self._noise = torch.rand(max(1, subject.noise_size), generator=torch.Generator().manual_seed(0))
 

@@ -23,7 +23,7 @@ from .graphs import make_graphs, refusal
 from .onnx.memory import scratch_bytes
 from .projection import calibration, layouts
 from .sample.rows import describe
-from .tracing.pure_module import Loss, Subject
+from .tracing.pure_module import Loss, PureModel
 from .user_model import build
 
 
@@ -75,9 +75,9 @@ def export(
         rows, sample = describe(module, data, task and task.rows, own_loss=bool(own_loss), **reading)
         x, y = example_batch(rows, batch_rows, sample)
         try:
-            subject = Subject(module, x)
+            subject = PureModel(module, x)
             if (slices := 1 if own_loss else subject.slices()) > 1:
-                subject, y = Subject(module, x[: len(x) // slices]), y[: len(x) // slices]
+                subject, y = PureModel(module, x[: len(x) // slices]), y[: len(x) // slices]
             offered = layouts.offered(subject.tensors, calibration.spreads(subject), k, sweep)
             graphs = make_graphs(subject, y, rows, own_loss, offered, engines)
             gradients = Checker(subject, y, rows, own_loss).falls(subject.values)[1]
@@ -94,7 +94,7 @@ def export(
     return Bundle(out)
 
 
-def _on_the_grid(subject: Subject, manifest: Manifest, bits: int | None) -> Floats:
+def _on_the_grid(subject: PureModel, manifest: Manifest, bits: int | None) -> Floats:
     weights = np.concatenate([value.numpy().ravel() for value in subject.values])
     for part in manifest.layouts["default"].parts:
         if grid := part.block.grid:

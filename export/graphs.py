@@ -18,7 +18,7 @@ from .onnx.graph import to_onnx
 from .projection import layouts
 from .projection.graphs import plain_sgd_graph, training_graph
 from .tracing.joint_graph import inference_graph, joint_graph, prediction_graph
-from .tracing.pure_module import Loss, Subject
+from .tracing.pure_module import Loss, PureModel
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,12 @@ _BATCH = ["x", "y", "mask", "noise", "shift"]
 
 
 def make_graphs(
-    subject: Subject, y: Tensor, rows: Rows, loss: Loss | None, offered: Mapping[str, Layout], engines: Collection[str]
+    subject: PureModel,
+    y: Tensor,
+    rows: Rows,
+    loss: Loss | None,
+    offered: Mapping[str, Layout],
+    engines: Collection[str],
 ) -> dict[str, bytes]:
     """Keyed by `graph_member`. The graphs that only `profile` runs are for ONNX Runtime alone."""
     graphs, checker = dict[str, bytes](), Checker(subject, y, rows, loss)
@@ -87,7 +92,7 @@ def refusal(module: nn.Module, x: Tensor, error: Exception, engines: Collection[
         hook.remove()
     for name, (layer, given) in seen.items():
         try:
-            probe = Subject(_Probe(layer), given)
+            probe = PureModel(_Probe(layer), given)
             offered = {"fedavg": layouts.dense(probe.tensors)}
             make_graphs(probe, torch.zeros(len(given)), Rows(tuple(given.shape[1:])), None, offered, engines)
         except Exception as own:

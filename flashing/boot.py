@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import yaml
 
 from ..core.errors import UserError
-from .device import Device
+from .device import DeviceSetup
 from .kit import on_device
 
 ARCHIVE, SCRIPT = "edgemapo-kit.tar", "edgemapo-first-boot.sh"
@@ -69,7 +69,7 @@ def detect(card: Partition) -> System:
     return System("Pi OS Bookworm", "3.11", False)
 
 
-def first_boot_files(card: Partition, system: System, device: Device) -> dict[str, bytes]:
+def first_boot_files(card: Partition, system: System, device: DeviceSetup) -> dict[str, bytes]:
     """In the order of writing: what starts the installation comes last."""
     edits = _cloud_init(card, device) if system.cloud_init else _firstrun(card)
     encoded = {name: text.encode(errors="surrogateescape") for name, text in edits.items()}
@@ -90,7 +90,7 @@ def _firstrun(card: Partition) -> dict[str, str]:
     return {"firstrun.sh": "\n".join(lines) + "\n", "cmdline.txt": cmdline + "\n"}
 
 
-def _cloud_init(card: Partition, device: Device) -> dict[str, str]:
+def _cloud_init(card: Partition, device: DeviceSetup) -> dict[str, str]:
     text = _text(card, "user-data").lstrip("\ufeff")
     if text.strip() and not re.match(r"\s*#cloud-config\s", text + "\n"):
         raise UserError(f"user-data on {card} does not start with #cloud-config. Boot it, then flash over ssh://.")

@@ -22,7 +22,7 @@ _PUBLIC_KEY = re.compile(r"(ssh|ecdsa|sk)-\S+ AAAA[A-Za-z0-9+/=]+( .*)?")
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceSetup:
     """`data` is copied into the kit; `data_path` is where data will be on the device. `options` are the client's."""
 
     name: str

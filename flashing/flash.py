@@ -8,9 +8,9 @@ from typing import Any
 from ..aggregator.fleet.folder import Fleet
 from ..core.errors import UserError, check_known
 from ..core.files import PathLike
-from .device import OPTIONS, Device, client_options
+from .device import OPTIONS, DeviceSetup, client_options
 from .device_list import read_list
-from .targets import Plan, Request, plan
+from .targets import FlashPlan, Request, plan
 
 
 def flash(
@@ -25,9 +25,9 @@ def flash(
     ssh_config: PathLike | None = None,
     options: Mapping[str, Any] | None = None,
     dry_run: bool = False,
-    done: Callable[[str, Plan], None] = lambda name, plan: None,
+    done: Callable[[str, FlashPlan], None] = lambda name, plan: None,
     **settings: Any,
-) -> dict[str, Plan]:
+) -> dict[str, FlashPlan]:
     """Flash `name`, or every device of `device_list`. Every device is checked before the first is written.
 
     `settings` are the fields of `Device`, and `options` those of the client's `Options`; a list's cells overrule
@@ -35,7 +35,7 @@ def flash(
     """
     the_fleet = Fleet(Path(fleet))
     shared = {key: value for key, value in {"target": target, "out": out, **settings}.items() if value is not None}
-    planned: list[tuple[Request, Plan]] = []
+    planned: list[tuple[Request, FlashPlan]] = []
     for row in _rows(name, device_list):
         chosen = client_options({**(options or {}), **{key: row.pop(key) for key in OPTIONS if key in row}})
         fields = _merged(shared, row)
@@ -44,7 +44,7 @@ def flash(
                 f"{row['name']} has no target. Give a boot partition, an image, ssh://user@host or a folder."
             )
         place, image = fields.pop("target"), fields.pop("out", None)
-        device = Device(**fields, options=chosen)
+        device = DeviceSetup(**fields, options=chosen)
         request = Request(device, the_fleet.credential(device.name), python, machine)
         new = plan(place, request, out=image and Path(image), ssh_config=Path(ssh_config) if ssh_config else None)
         if any(new.destination == other.destination for _, other in planned):

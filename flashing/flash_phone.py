@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import segno
 
-from ..aggregator.phones.invitations import EXPIRES_S, Invitation, invite
+from ..aggregator.phones.invitations import EXPIRES_S, PhoneInvitation, invite
 from ..core.files import PathLike
 from ..core.mqtt.address import is_loopback
 
@@ -16,7 +16,7 @@ def print_qr(text: str) -> None:
     segno.make_qr(text, error="L").terminal(compact=True)
 
 
-def print_invitation(invitation: Invitation, text: str | None = None) -> None:
+def print_invitation(invitation: PhoneInvitation, text: str | None = None) -> None:
     """Show `text`, by default the invitation's URL, as a code and in words."""
     print_qr(text or invitation.url)
     print(f"\n{text or invitation.url}\n")
@@ -42,7 +42,7 @@ def trust_steps(origin: str, fingerprint: str | None) -> str:
 
 def flash_phone(
     *, fleet: PathLike, name: str, host: str | None = None, expires_min: float | None = None, json: bool = False
-) -> Invitation:
+) -> PhoneInvitation:
     invitation = invite(fleet, name, host=host, expires_s=EXPIRES_S if expires_min is None else 60 * expires_min)
     if json:
         print(json_text.dumps(dataclasses.asdict(invitation), indent=2))

@@ -10,7 +10,7 @@ from ..aggregator.fleet.folder import Fleet
 from ..aggregator.phones.invitations import MAX_DOWNLOAD_BYTES, invite
 from ..core.errors import UserError
 from ..core.files import PathLike
-from .device import Device, client_options
+from .device import DeviceSetup, client_options
 from .flash_phone import print_invitation
 from .kit import archive_bytes, write_archive, write_files
 from .termux import install_command, termux_kit
@@ -29,7 +29,7 @@ def flash_termux(
     The command downloads the kit, once, from `serve --fleet`. With `out`, the kit goes to that new folder instead.
     """
     the_fleet = Fleet(Path(fleet))
-    device = Device(name, data, options=client_options(options or {}))
+    device = DeviceSetup(name, data, options=client_options(options or {}))
     kit = termux_kit(device, credential := the_fleet.credential(name))
     if out is not None:
         if (folder := Path(out)).is_file() or any(folder.glob("*")):

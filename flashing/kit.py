@@ -17,7 +17,7 @@ from ..core.errors import UserError
 from ..core.files import file_sha256, replacing
 from ..core.mqtt.credential import Credential
 from ..edge_client.service.kit import CREDENTIAL_FILE, OPTIONS_FILE, Options
-from .device import Device
+from .device import DeviceSetup
 from .on_device.install import DATA_FOLDER, FORMAT, MANIFEST_FILE, SYSTEM_FILE
 from .wheels import Platform, wheels
 
@@ -29,7 +29,7 @@ def on_device(name: str) -> bytes:
     return files(f"{__package__}.on_device").joinpath(name).read_bytes()
 
 
-def client_files(device: Device, credential: Credential) -> Kit:
+def client_files(device: DeviceSetup, credential: Credential) -> Kit:
     """What a device needs whatever its system: our code, its credential, its options and its data."""
     kit: Kit = {"edgemapo.zip": _code(), CREDENTIAL_FILE: credential.to_json().encode()}
     # Only the options that were given, so that an upgrade keeps the others.
@@ -46,7 +46,7 @@ def client_files(device: Device, credential: Credential) -> Kit:
     return kit | {OPTIONS_FILE: json.dumps(options, indent=1).encode()}
 
 
-def linux_kit(device: Device, credential: Credential, platform: Platform) -> Kit:
+def linux_kit(device: DeviceSetup, credential: Credential, platform: Platform) -> Kit:
     """The client's files, with wheels and an installer for a Debian-like system."""
     kit = client_files(device, credential)
     kit |= {f"wheels/{wheel.name}": wheel for wheel in wheels(platform, device.options.get("engine", Options.engine))}

@@ -11,7 +11,7 @@ from ..core.errors import UserError
 from ..core.files import replacing
 from ..core.mqtt.credential import Credential
 from . import boot
-from .device import Device
+from .device import DeviceSetup
 from .kit import Kit, archive_bytes, linux_kit, size_bytes, write_archive, write_files
 from .on_device.install import MANIFEST_FILE
 from .partitions import InImage, Mounted, boot_extent, copy_image
@@ -26,7 +26,7 @@ _SPARE_BYTES = 1 << 19  # for whole clusters, and for the first boot's log
 class Request:
     """`python` and `machine` overrule what is detected."""
 
-    device: Device
+    device: DeviceSetup
     credential: Credential
     python: str | None = None
     machine: str | None = None
@@ -39,7 +39,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan:
+class FlashPlan:
     destination: str
     system: str
     platform: Platform
@@ -48,7 +48,7 @@ class Plan:
     write: Callable[[], None]
 
 
-def plan(target: str, request: Request, *, out: Path | None = None, ssh_config: Path | None = None) -> Plan:
+def plan(target: str, request: Request, *, out: Path | None = None, ssh_config: Path | None = None) -> FlashPlan:
     path = Path(target)
     if "://" not in target and path.name.lower().endswith((".img", ".img.xz")):
         return _image(path, out or Path(f"{request.device.name}.img"), request)
@@ -64,7 +64,7 @@ def plan(target: str, request: Request, *, out: Path | None = None, ssh_config: 
     return _card(Mounted(path), request)
 
 
-def _folder(folder: Path, request: Request) -> Plan:
+def _folder(folder: Path, request: Request) -> FlashPlan:
     platform, kit = request.kit(PYTHONS[-1])
     _check_room(folder, _free_bytes(folder), size_bytes(kit))
 
@@ -78,18 +78,18 @@ def _folder(folder: Path, request: Request) -> Plan:
                 wheel.unlink()
 
     step = "Copy the folder to the device, and there run: sudo python3 install.py"
-    return Plan(str(folder), "a plain folder", platform, size_bytes(kit), step, write)
+    return FlashPlan(str(folder), "a plain folder", platform, size_bytes(kit), step, write)
 
 
-def _host(host: Host, request: Request) -> Plan:
+def _host(host: Host, request: Request) -> FlashPlan:
     python, machine, free_bytes = host.probe()
     platform, kit = request.kit(python, machine)
     _check_room(host, free_bytes, 5 * size_bytes(kit))  # the kit, and its wheels unpacked
     step = "If it does not join, run there: sudo edgemapo doctor"
-    return Plan(str(host), "a running system", platform, size_bytes(kit), step, lambda: host.install(kit))
+    return FlashPlan(str(host), "a running system", platform, size_bytes(kit), step, lambda: host.install(kit))
 
 
-def _card(card: Mounted, request: Request) -> Plan:
+def _card(card: Mounted, request: Request) -> FlashPlan:
     system, platform, kit, edits = _boot_changes(card, request)
     if not os.access(card.folder, os.W_OK):
         raise UserError(f"{card} is read-only. Unlock the card, or mount it for writing.")
@@ -100,10 +100,12 @@ def _card(card: Mounted, request: Request) -> Plan:
             write_archive(kit, file)
         write_files(edits, card.folder)
 
-    return Plan(str(card), system.title, platform, size_bytes(kit), "Eject the card and boot the Pi from it.", write)
+    return FlashPlan(
+        str(card), system.title, platform, size_bytes(kit), "Eject the card and boot the Pi from it.", write
+    )
 
 
-def _image(image: Path, out: Path, request: Request) -> Plan:
+def _image(image: Path, out: Path, request: Request) -> FlashPlan:
     start, end = boot_extent(image)
     if out.suffix != ".img" or not out.parent.is_dir() or (out.exists() and not out.is_file()):
         raise UserError(f"Cannot write {out}. Give --out a file that ends in .img, in a folder that exists.")
@@ -126,7 +128,7 @@ def _image(image: Path, out: Path, request: Request) -> Plan:
             aside.replace(out)
 
     step = "Write it to a card, with Imager's own settings turned off."
-    return Plan(str(out), system.title, platform, size_bytes(kit), step, write)
+    return FlashPlan(str(out), system.title, platform, size_bytes(kit), step, write)
 
 
 def _boot_changes(card: boot.Partition, request: Request) -> tuple[boot.System, Platform, Kit, dict[str, bytes]]:

@@ -9,13 +9,13 @@ from importlib.metadata import files
 from ..core.errors import UserError
 from ..core.mqtt.credential import Credential
 from ..edge_client.service.kit import CREDENTIAL_FILE
-from .device import Device
+from .device import DeviceSetup
 from .kit import Kit, client_files, on_device
 
 _PURE_LIBRARIES = ("msgpack", "paho-mqtt")  # msgpack falls back to Python without its extension
 
 
-def termux_kit(device: Device, credential: Credential) -> Kit:
+def termux_kit(device: DeviceSetup, credential: Credential) -> Kit:
     """The client's files, the libraries that need no compiler, and `install.sh`."""
     if device.options.get("engine", "onnx") != "onnx":
         raise UserError("Termux has no package of ExecuTorch. Leave out --set engine.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ...core.protocol.messages import TRAIN
+from ...core.protocol.messages import Phase
 from ..report import report
 from ..rounds.roster import stored_accounts
 from ..store.database import Store, read_run
@@ -52,7 +52,7 @@ def participants(store: Store) -> set[str]:
 def _cohorts(store: Store) -> dict[int, bytes]:
     """For each round that is stored whole, a digest of the names whose updates it used."""
     query = "SELECT round, device FROM answers WHERE phase = ? AND round > ? ORDER BY round, device"
-    rows = store.db.execute(query, (TRAIN, store.fact("thinned_to", 0)))
+    rows = store.db.execute(query, (Phase.TRAIN, store.fact("thinned_to", 0)))
     return {
         round: hashlib.sha256("/".join(row["device"] for row in cohort).encode()).digest()
         for round, cohort in itertools.groupby(rows, lambda row: row["round"])

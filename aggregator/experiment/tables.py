@@ -21,7 +21,7 @@ class Column(NamedTuple):
     decimals: int = 1
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
     """The first `labels` columns are text, and the rest are figures."""
 
     title: str
@@ -72,7 +72,7 @@ def _spread(figure: dict[str, Any] | None, column: Column, finished: int) -> str
     return text if figure["runs"] == finished else f"{text} (n={figure['runs']})"
 
 
-def _tables(results: Results) -> list[Table]:
+def _tables(results: Results) -> list[ResultTable]:
     methods = {each["method"]: each for each in results["methods"]}
     groups: dict[Group, dict[str, Any]] = {}
     for each in results["figures"]:
@@ -84,8 +84,8 @@ def _tables(results: Results) -> list[Table]:
         figures, finished = groups.get(key, {}), methods[key[0]]["finished"]
         return [_spread(figures.get(name), column, finished) for name, column in columns.items()]
 
-    def table(title: str, labels: list[str], columns: dict[str, Column], rows: list[list[str]]) -> Table:
-        return Table(title, len(labels), [*labels, *(column.heading for column in columns.values())], rows)
+    def table(title: str, labels: list[str], columns: dict[str, Column], rows: list[list[str]]) -> ResultTable:
+        return ResultTable(title, len(labels), [*labels, *(column.heading for column in columns.values())], rows)
 
     by_method, by_board, by_source = [], [], []
     for name, method in methods.items():

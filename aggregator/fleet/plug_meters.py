@@ -9,8 +9,8 @@ import logging
 import math
 from collections.abc import Iterable
 
-from ...core.energy_tally import Reading, Tally
-from ...core.protocol.messages import TRAIN, EnergySource
+from ...core.energy_tally import EnergyTally, Reading
+from ...core.protocol.messages import EnergySource, Phase
 from ..rounds.switchboard import Switchboard
 from ..store.database import Store
 from ..store.spending import record_energy
@@ -28,8 +28,8 @@ class PlugMeter:
         self.plug, self._kind = plug, KINDS[plug.kind]
         self.source = EnergySource(plug.kind, "the wall socket, with the power supply's losses")
         self.active_at = -math.inf
-        self.idle = Tally(settle_s=0)
-        self._span, self._intervals = Tally(settle_s=0), 0
+        self.idle = EnergyTally(settle_s=0)
+        self._span, self._intervals = EnergyTally(settle_s=0), 0
         self._last: tuple[float, float] | None = None
 
     def add(self, sample: PlugSample, now: float, *, running: bool, resting: bool) -> Reading | None:
@@ -49,7 +49,7 @@ class PlugMeter:
             return None
         if not counter and self._intervals < _FEWEST_POWER_INTERVALS:
             return None
-        self._span, self._intervals = Tally(settle_s=0), 0
+        self._span, self._intervals = EnergyTally(settle_s=0), 0
         return span
 
 
@@ -76,6 +76,6 @@ class PlugMeters:
         member = board.members.get(name)
         resting = bool(member and member.state == "ready" and not (exchange and name in exchange.owing))
         if (span := meter.add(sample, now, running=bool(exchange and member), resting=resting)) and exchange:
-            round = exchange.stamp.round + (exchange.stamp.phase == TRAIN)
+            round = exchange.stamp.round + (exchange.stamp.phase == Phase.TRAIN)
             record_energy(self._store, round, name, meter.source, **span._asdict(), idle_watts=meter.idle.idle_watts)
         return True

@@ -23,7 +23,7 @@ _ASK_AGAIN = "Ask the fleet's owner for a new code from `edgemapo flash`."
 
 
 @dataclass(frozen=True)
-class Invitation:
+class PhoneInvitation:
     """`fingerprint` is the SHA-256 of the authority to trust, or None with a user's own certificate."""
 
     url: str = field(repr=False)
@@ -58,7 +58,7 @@ def invite(
     host: str | None = None,
     expires_s: float = EXPIRES_S,
     payload: bytes | None = None,
-) -> Invitation:
+) -> PhoneInvitation:
     """Let one browser join as `name` or, with `payload`, let those bytes be downloaded once."""
     fleet = fleet if isinstance(fleet, Fleet) else Fleet(fleet)
     fleet.credential(name)  # refuses a bad name now, rather than on the phone
@@ -83,7 +83,7 @@ def invite(
     path.parent.mkdir(mode=0o700, exist_ok=True)
     write_file(path, json.dumps(dataclasses.asdict(record)), PRIVATE)
     url = f"{origin}/#{token}" if payload is None else f"{origin}/kit/{token}"
-    return Invitation(url, token, name, origin, record.expires_at, site.public_key_pin, site.fingerprint)
+    return PhoneInvitation(url, token, name, origin, record.expires_at, site.public_key_pin, site.fingerprint)
 
 
 def redeem(fleet: Fleet, token: str, *, download: bool) -> tuple[str, bytes]:

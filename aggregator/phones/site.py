@@ -28,7 +28,7 @@ _RENEW_BEFORE = datetime.timedelta(days=30)
 
 
 @dataclass(frozen=True)
-class Settings:
+class SiteSettings:
     """A user's `certificate` and `key` stay where they are, so that their renewals are seen."""
 
     port: int
@@ -113,7 +113,7 @@ def _write_signed(path: Path, signed: Signed) -> Signed:
     return signed
 
 
-def _site(folder: Path, settings: Settings) -> Site:
+def _site(folder: Path, settings: SiteSettings) -> Site:
     """Make or renew what is due. A renewal keeps the server's key, so a pin stays good."""
     if settings.certificate and settings.key:
         files = Path(settings.certificate), Path(settings.key)
@@ -143,23 +143,23 @@ def _locked(fleet: Fleet) -> Iterator[None]:
         yield
 
 
-def _settings(fleet: Fleet, first_hosts: Sequence[str] = ()) -> Settings:
+def _settings(fleet: Fleet, first_hosts: Sequence[str] = ()) -> SiteSettings:
     if (path := fleet.phones_folder / _SETTINGS).exists():
-        return read_record(Settings, path, "Delete it, and run `edgemapo fleet phones` again.")
+        return read_record(SiteSettings, path, "Delete it, and run `edgemapo fleet phones` again.")
     broker = fleet.facts.aggregator
     if fleet.facts.external and not first_hosts and not fleet.local_only:
         raise UserError(
             "The fleet knows its broker's address, but not this machine's. Run `edgemapo fleet phones --host HOST`."
         )
     port = 8443 if broker.port in (8883, 65535) else broker.port + 1
-    return Settings(port, _hosts([*broker.hosts, *first_hosts]))
+    return SiteSettings(port, _hosts([*broker.hosts, *first_hosts]))
 
 
 def _hosts(hosts: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_plain(check_host(host)) for host in hosts))
 
 
-def _store(fleet: Fleet, settings: Settings) -> None:
+def _store(fleet: Fleet, settings: SiteSettings) -> None:
     fleet.phones_folder.mkdir(mode=0o700, exist_ok=True)
     write_file(fleet.phones_folder / _SETTINGS, json.dumps(dataclasses.asdict(settings), indent=1), PRIVATE)
 

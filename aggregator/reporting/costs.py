@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from ...core.protocol.messages import EVALUATE, TRAIN
+from ...core.protocol.messages import Phase
 from ..store.database import Store
 from ..store.thinning import THROTTLED, UNDER_VOLTAGE, mean
 
@@ -32,7 +32,7 @@ def span_columns() -> dict[tuple[str, str], str]:
     """SQL over `answers` for each span and figure. Sums are of floats, which no device can overflow."""
     columns = {}
     for span in SPANS:
-        phase = {"training": TRAIN, "evaluating": EVALUATE}.get(span)
+        phase = {"training": Phase.TRAIN, "evaluating": Phase.EVALUATE}.get(span)
         prefix, only = (span, "") if phase is None else ("work", f" FILTER (WHERE phase = {phase})")
         columns[span, "wall_s"] = f"sum({prefix}_wall_us / 1e6){only}"
         columns[span, "cpu_s"] = f"sum({prefix}_cpu_us / 1e6){only}"
@@ -126,6 +126,6 @@ def costs_until(store: Store, rounds: list[int], devices: dict[str, dict[str, An
 def _elapsed_s(store: Store) -> dict[int, float]:
     """Only commits are timed, so the first round is taken to have lasted as long as its slowest training."""
     times = dict(store.db.execute("SELECT round, time FROM rounds WHERE time IS NOT NULL").fetchall())
-    first_s = store.one("SELECT max(work_wall_us) / 1e6 FROM answers WHERE round = 1 AND phase = ?", TRAIN) or 0
+    first_s = store.one("SELECT max(work_wall_us) / 1e6 FROM answers WHERE round = 1 AND phase = ?", Phase.TRAIN) or 0
     began = times[min(times)] - first_s if times else 0
     return {round: time - began for round, time in times.items()}

@@ -11,7 +11,7 @@ _MOST_CASES, _MOST_VERDICTS, _MOST_CHARACTERS = 40, 12, 600
 
 
 @dataclass(frozen=True)
-class Case:
+class MeasuredCase:
     name: str
     k: int | None
     peak_rss_bytes: int | None
@@ -23,7 +23,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ClaimShare:
     claim: str
     holds: bool | None
     text: str
@@ -40,8 +40,8 @@ def read_profile(text: str) -> dict[str, Any] | None:
     try:
         plain = json.loads(text)
         return {
-            "cases": records(Case, plain["cases"], _MOST_CASES),
-            "verdicts": records(Verdict, plain["verdicts"], _MOST_VERDICTS),
+            "cases": records(MeasuredCase, plain["cases"], _MOST_CASES),
+            "verdicts": records(ClaimShare, plain["verdicts"], _MOST_VERDICTS),
         }
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
         return None

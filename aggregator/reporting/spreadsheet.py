@@ -9,16 +9,16 @@ from typing import Any, TextIO
 
 from ...core.errors import UserError
 from ...core.files import PathLike, replacing
-from ...core.protocol.messages import TRAIN
+from ...core.protocol.messages import Phase
 from ..rounds.roster import stored_accounts
 from ..store.database import Store, read_run
 from .costs import CHOSEN_ENERGY, NO_ENERGY, chosen_sources, energy_by_device, span_columns
 from .wording import one_line
 
 _ANSWERED = {
-    "updates": f"sum(merged) FILTER (WHERE phase = {TRAIN})",
-    "training_rows": f"max(rows) FILTER (WHERE phase = {TRAIN})",
-    "training_loss": f"max(loss) FILTER (WHERE phase = {TRAIN})",
+    "updates": f"sum(merged) FILTER (WHERE phase = {Phase.TRAIN})",
+    "training_rows": f"max(rows) FILTER (WHERE phase = {Phase.TRAIN})",
+    "training_loss": f"max(loss) FILTER (WHERE phase = {Phase.TRAIN})",
     "weight": "max(weight)",
     **{name: f"sum({name})" for name in ("bytes_up", "bytes_down", "catch_up_bytes")},
     **{f"{span}_{figure}": sql for (span, figure), sql in span_columns().items()},

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...core.protocol.messages import EVALUATE, FINISH, PROFILE, TRAIN
+from ...core.protocol.messages import Phase
 from ..rounds.exchange import Exchange
 from ..rounds.roster import Member
 
 if TYPE_CHECKING:
     from ..rounds.course import Aggregator
 
-_PHASES = {PROFILE: "profiling", EVALUATE: "evaluating", TRAIN: "training", FINISH: "finishing"}
+_PHASES = {Phase.PROFILE: "profiling", Phase.EVALUATE: "evaluating", Phase.TRAIN: "training", Phase.FINISH: "finishing"}
 _NOT_READY = {
     "offline": ("offline", "It has left, or lost its connection."),
     "silent": ("late", "It missed a deadline, and has not been heard from since."),

@@ -5,24 +5,17 @@ import math
 from ...core.errors import PeerError
 from ...core.method import codec
 from ...core.method.layout import Layout
-from ...core.protocol.messages import (
-    EVALUATE,
-    FINISH,
-    PROBE,
-    PROFILE,
-    TRAIN,
-    Answer,
-    EnergySource,
-    Health,
-    Profile,
-    Proof,
-    Score,
-    Update,
-)
+from ...core.protocol.messages import Answer, EnergySource, Health, Phase, Profile, Proof, Score, Update
 from ..strategy.mixing import Contribution
 
 Accepted = Contribution | Score | Proof | Profile
-_EXPECTED = {PROFILE: Profile, EVALUATE: Score, PROBE: Update, TRAIN: Update, FINISH: Proof}
+_EXPECTED = {
+    Phase.PROFILE: Profile,
+    Phase.EVALUATE: Score,
+    Phase.PROBE: Update,
+    Phase.TRAIN: Update,
+    Phase.FINISH: Proof,
+}
 
 
 def accept(answer: Answer, layout: Layout, classes: int) -> Accepted:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from ...core.errors import DivergedError
-from ...core.protocol.messages import EVALUATE, FINISH, PROBE, PROFILE, TRAIN, Profile, Score, Stamp, Training
+from ...core.protocol.messages import Phase, Profile, Score, Stamp, Training
 from ...core.protocol.schema import field_values
 from ...edge_client.data.table import Table, prepare
 from ...edge_client.trainer import Scored, Trainer
@@ -76,7 +76,7 @@ class Aggregator:
         yield from self._gather()
         if settings.profile and not self.store.one("SELECT 1 FROM profiles"):
             names = board.names("ready", "fetching", "declined")
-            self._record((yield from self._exchange(PROFILE, names, patience=_PROFILE_PATIENCE)))
+            self._record((yield from self._exchange(Phase.PROFILE, names, patience=_PROFILE_PATIENCE)))
         while not (history.round >= settings.rounds or self.timetable.is_over()):
             due = history.round and settings.evaluate_every and history.round % settings.evaluate_every == 0
             if due and not self._scorers():
@@ -94,7 +94,7 @@ class Aggregator:
                 self._next_attempt()
             yield from self._evaluate(board.names("ready", "fetching"), patience)
         present = board.names("ready", "fetching", "silent", "declined")
-        self._record((yield from self._exchange(FINISH, present, patience=patience)))
+        self._record((yield from self._exchange(Phase.FINISH, present, patience=patience)))
         self.store.set_fact("finished", True)
         self.store.commit()
 
@@ -137,15 +137,15 @@ class Aggregator:
     def _roll_call(self) -> Waiting[None]:
         """A device that we take to be gone may only have been unheard, and should get the last model too."""
         board, end = self.switchboard, self.now + _GATHER_S
-        board.poll(board.names("offline", "silent"), self._stamp(EVALUATE))
+        board.poll(board.names("offline", "silent"), self._stamp(Phase.EVALUATE))
         yield from self._idle(lambda: self.now >= end or not board.names("offline", "silent"))
 
-    def _stamp(self, phase: int) -> Stamp:
+    def _stamp(self, phase: Phase) -> Stamp:
         return Stamp(self.switchboard.announcement.run, self._attempt, self.history.round, phase)
 
     def _exchange(
         self,
-        phase: int,
+        phase: Phase,
         names: list[str],
         training: Training | None = None,
         patience: float = 1,
@@ -182,11 +182,11 @@ class Aggregator:
             training, one_step_mean, probe = learner.training(), None, None
             if settings.alignment == "full":
                 probing = replace(training, steps=1, exact_loss=False)
-                probe = yield from self._exchange(PROBE, cohort, probing, patience, enough)
+                probe = yield from self._exchange(Phase.PROBE, cohort, probing, patience, enough)
                 if probes := probe.updates:
                     training, one_step_mean = learner.aligned(training, probes)
             exchange = yield from self._exchange(
-                TRAIN, list(probe.answers) if probe else cohort, training, patience, enough
+                Phase.TRAIN, list(probe.answers) if probe else cohort, training, patience, enough
             )
             refusals, updates = exchange.refusals | (probe.refusals if probe else {}), exchange.updates
             if len(updates) >= quorum:
@@ -219,7 +219,7 @@ class Aggregator:
         self._watch(self)
 
     def _evaluate(self, names: list[str], patience: float = 1) -> Waiting[None]:
-        exchange = yield from self._exchange(EVALUATE, names, patience=patience)
+        exchange = yield from self._exchange(Phase.EVALUATE, names, patience=patience)
         self._record(exchange)
         scores: dict[str, Score | Scored] = {
             name: each for name, each in exchange.answers.items() if isinstance(each, Score)
@@ -243,10 +243,10 @@ class Aggregator:
     def _record(self, exchange: Exchange, weights: dict[str, float] | None = None) -> None:
         """An update is filed under the round that it makes; other answers under the round that they saw."""
         phase = exchange.stamp.phase
-        round = exchange.stamp.round + (phase in (PROBE, TRAIN))
+        round = exchange.stamp.round + (phase in (Phase.PROBE, Phase.TRAIN))
         for name, answer in exchange.answers.items():
             usage, member = exchange.usage[name], self.switchboard.members[name]
-            if phase == TRAIN and isinstance(answer, Contribution):
+            if phase == Phase.TRAIN and isinstance(answer, Contribution):
                 member.account.rows, member.account.updates = answer.rows, member.account.updates + 1
             store_account(self.store, member)
             self.store.put(

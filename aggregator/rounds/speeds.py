@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping
 
-from ...core.protocol.messages import EVALUATE, TRAIN, Answer, Update
+from ...core.protocol.messages import Answer, Phase, Update
 from ..settings import Settings
 from .roster import Account
 
@@ -20,11 +20,11 @@ def observe(account: Account, answer: Answer, waited_s: float, deadline_s: float
     work_s = max(0, answer.usage.work.wall_us / 1e6) if answer.usage.work else waited_s
     lag_s = min(max(0.0, waited_s - work_s), deadline_s)
     account.lag_s = max(lag_s, 0.8 * account.lag_s + 0.2 * lag_s)
-    if isinstance(answer, Update) and answer.stamp.phase == TRAIN:
+    if isinstance(answer, Update) and answer.stamp.phase == Phase.TRAIN:
         step_s = work_s / max(1, answer.steps)
         # One stall says little, so a rise is believed by halves and a fall at once.
         account.step_s = min(step_s, (step_s + (account.step_s or step_s)) / 2)
-    elif answer.stamp.phase == EVALUATE:
+    elif answer.stamp.phase == Phase.EVALUATE:
         account.score_s = work_s
 
 
@@ -41,9 +41,9 @@ def fitted_steps(
     return fitted
 
 
-def expected_s(account: Account, phase: int, steps: int) -> float:
+def expected_s(account: Account, phase: Phase, steps: int) -> float:
     """From invitation to answer. Infinite if the device has not been timed at such work."""
-    if phase == EVALUATE and account.score_s is not None:
+    if phase == Phase.EVALUATE and account.score_s is not None:
         return account.lag_s + account.score_s
     return account.lag_s + steps * account.step_s if steps and account.step_s is not None else math.inf
 

@@ -20,15 +20,14 @@ from ...core.errors import PeerError
 from ...core.mqtt.address import is_name
 from ...core.protocol import messages
 from ...core.protocol.messages import (
-    FINISH,
     MAX_PAYLOAD_BYTES,
-    PROFILE,
     Announcement,
     Answer,
     Departure,
     Fetch,
     Health,
     Invitation,
+    Phase,
     Poll,
     Profile,
     Proof,
@@ -94,7 +93,7 @@ class Switchboard:
                 member.channel.tick(now)
             self._connected_s += 1
             if self._connected_s in _RECALLS_S:
-                self.poll(sorted(self._unheard), Stamp(self.announcement.run, 0, 0, PROFILE))
+                self.poll(sorted(self._unheard), Stamp(self.announcement.run, 0, 0, Phase.PROFILE))
         if not (exchange := self._timed(now)):
             return
         if now >= self._look_at:
@@ -226,7 +225,7 @@ class Switchboard:
         if status.poll is None:  # it may have been away, and have lost what we asked for
             member.channel.restart(now)
         exchange = self.exchange
-        if exchange and exchange.stamp.phase == FINISH and member.name not in exchange.answers:
+        if exchange and exchange.stamp.phase == Phase.FINISH and member.name not in exchange.answers:
             if member.name not in exchange.invited:
                 exchange.invited.append(member.name)
             exchange.owing.add(member.name)

@@ -13,7 +13,7 @@ from ...core.errors import UserError
 from ..options import Json
 
 if TYPE_CHECKING:
-    from ...flashing.targets import Plan
+    from ...flashing.targets import FlashPlan
 
 
 def _refuse(options: Mapping[str, object], target: str) -> None:
@@ -57,7 +57,7 @@ def flash(
     from ...flashing.device import WIFI_PASSWORD_VARIABLE
     from ...flashing.flash import flash
 
-    def show(name: str, plan: "Plan") -> None:
+    def show(name: str, plan: "FlashPlan") -> None:
         what = f"{name} to {plan.destination}: {plan.system}, {plan.platform}, {plan.kit_bytes / 1e6:.1f} MB."
         print(f"Would flash {what}" if dry_run else f"Flashed {what} {plan.next_step}", flush=True)
 

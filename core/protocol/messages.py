@@ -1,6 +1,7 @@
 """Everything that crosses the network. docs/protocol.md says when each message is sent."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Literal
 
 import msgpack
@@ -13,8 +14,15 @@ from .schema import field_values, parse
 PROTOCOL = 1
 MAX_PAYLOAD_BYTES = 300_000  # larger messages travel in chunks; Mosquitto 2.1 refuses 2 MB
 
-# The phases, in the order in which they can follow each other on one model.
-PROFILE, EVALUATE, PROBE, TRAIN, FINISH = -1, 0, 1, 2, 3
+
+class Phase(IntEnum):
+    """What an exchange asks of devices, in the order in which these can follow each other on one model."""
+
+    PROFILE = -1
+    EVALUATE = 0
+    PROBE = 1
+    TRAIN = 2
+    FINISH = 3
 
 
 @dataclass(frozen=True, order=True)
@@ -24,7 +32,7 @@ class Stamp:
     run: int
     attempt: int
     round: int
-    phase: int
+    phase: Phase
 
 
 @dataclass(frozen=True)
@@ -180,7 +188,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ClassCounts:
     """Counts for one class: rows that have it, rows predicted as it, and rows that are both."""
 
     label: int
@@ -197,7 +205,7 @@ class Score:
     usage: Usage
     rows: int
     loss: float
-    tallies: tuple[Tally, ...] = ()
+    tallies: tuple[ClassCounts, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import dataclasses
 import types
 import typing
 from collections.abc import Callable
+from enum import IntEnum
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -57,6 +58,8 @@ def _checker(kind: Any) -> Check:
         return lambda value: {key(k): item(v) for k, v in _exactly(value, dict).items()}
     if origin is Literal:
         return lambda value: _one_of(value, arguments)
+    if isinstance(kind, type) and issubclass(kind, IntEnum):
+        return lambda value: kind(_integer(value))
     if kind is float:
         return lambda value: float(_exactly(value, float, int))
     if kind is int:

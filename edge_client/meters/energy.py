@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ...core.energy_tally import Reading, Tally
+from ...core.energy_tally import EnergyTally, Reading
 from ...core.errors import UserError
 from .gauges import battery, board, ina
 from .gauges.gauge import AbsentError, Gauge, Machine, Sample
@@ -42,7 +42,7 @@ class Integrator:
         clock: Callable[[], float] = time.monotonic,
         cpu_clock: Callable[[], float] = time.process_time,
     ) -> None:
-        self.tally = Tally(settle_s=gauge.resolution_s)
+        self.tally = EnergyTally(settle_s=gauge.resolution_s)
         self._gauge, self._clock, self._cpu_clock = gauge, clock, cpu_clock
         self._last: tuple[Sample, float, float] | None = None
 

@@ -18,7 +18,7 @@ from ..projection.splicing import inputs_of, operator_name
 from . import values as v
 from .operators import MIXED, OPERATORS, expand
 from .program import write_program
-from .values import Value
+from .values import Operand
 
 aten: Any = torch.ops.aten
 _RESHAPES = ("alias", "clone", "detach", "lift_fresh_copy", "squeeze", "unsqueeze", "view", "_unsafe_view")
@@ -30,7 +30,7 @@ def to_executorch(traced: fx.GraphModule) -> bytes:
     """A .pte whose method `forward` has the graph's inputs and outputs. It reads its inputs in place."""
     placeholders = inputs_of(traced)
     values: dict[fx.Node, Any] = {
-        node: Value("input", tuple(node.meta["val"].shape), dtype=node.meta["val"].dtype) for node in placeholders
+        node: Operand("input", tuple(node.meta["val"].shape), dtype=node.meta["val"].dtype) for node in placeholders
     }
     results = tree_leaves(traced.graph.output_node().args)
     for node in traced.graph.nodes:
@@ -61,7 +61,7 @@ def _lower(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, Any]) ->
     shapes = [first.shape, *(each.shape for each in tensors)]
     if name in OPERATORS and floats and all(len(shape) <= v.MAX_RANK and all(shape) for shape in shapes):
         lowered = OPERATORS[name](tuple(first.shape), *args, **kwargs)
-    if isinstance(lowered, Value) or len(lowered := lowered or []) == len(examples):
+    if isinstance(lowered, Operand) or len(lowered := lowered or []) == len(examples):
         return lowered
     if (results := _kernel(target, args, kwargs, examples)) is None:
         raise UnknownOperatorError(node)
@@ -69,11 +69,11 @@ def _lower(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, Any]) ->
     return results[0] if isinstance(node.meta["val"], torch.Tensor) else [*lowered, *results[len(lowered) :]]
 
 
-def _values_in(arguments: Any) -> list[Value]:
-    return [each for each in tree_leaves(arguments) if isinstance(each, Value)]
+def _values_in(arguments: Any) -> list[Operand]:
+    return [each for each in tree_leaves(arguments) if isinstance(each, Operand)]
 
 
-def _stored(data: torch.Tensor) -> Value:
+def _stored(data: torch.Tensor) -> Operand:
     """Of a large constant that repeats along some axes, such as a mask, one repeat is stored."""
     once = data
     for axis in range(data.dim() if data.numel() > _STORED_NUMBERS else 0):
@@ -86,9 +86,9 @@ def _stored(data: torch.Tensor) -> Value:
     return (_kernel(aten.expand.default, (v.constant(once), list(data.shape)), {}, [data]) or [])[0]
 
 
-def _owned(result: Value | torch.Tensor) -> Value:
+def _owned(result: Operand | torch.Tensor) -> Operand:
     """An output needs memory of its own."""
-    value = result if isinstance(result, Value) else _stored(result)
+    value = result if isinstance(result, Operand) else _stored(result)
     if value.root.op in ("input", "constant"):
         return (_kernel(aten.clone.default, (value,), {}, [value]) or [])[0]
     return v.view(value, *value.shape)
@@ -108,7 +108,7 @@ def _signature(schema: Any) -> list[tuple[str, str]]:
     return [(each.name, str(each.type)) for each in schema.arguments if not each.is_out and each.name not in _IMPLIED]
 
 
-def _kernel(target: Any, args: Any, kwargs: Any, examples: list[Any]) -> list[Value] | None:
+def _kernel(target: Any, args: Any, kwargs: Any, examples: list[Any]) -> list[Operand] | None:
     if (schema := _out_variant(target)) is None:
         return None
     given = dict(zip((each.name for each in target._schema.arguments), args, strict=False)) | kwargs
@@ -116,13 +116,13 @@ def _kernel(target: Any, args: Any, kwargs: Any, examples: list[Any]) -> list[Va
     for each in schema.arguments:
         if not each.is_out:
             argument = given.get(each.name, each.default_value)
-            if isinstance(each.type, torch.TensorType) and not isinstance(argument, Value):
+            if isinstance(each.type, torch.TensorType) and not isinstance(argument, Operand):
                 argument = v.constant(torch.tensor(argument))
             elif isinstance(argument, int) and str(each.type) in ("float", "Optional[float]"):
                 argument = float(argument)
             arguments.append(None if isinstance(argument, torch.memory_format) else argument)
     settings = {"name": f"{schema.name}.{schema.overload_name}", "schema": schema, "arguments": arguments}
-    call = Value("kernel", (), tuple(_values_in(arguments)), settings)
+    call = Operand("kernel", (), tuple(_values_in(arguments)), settings)
     kinds = [((0,), torch.float32) if each is None else (tuple(each.shape), each.dtype) for each in examples]
-    settings["results"] = results = [Value("result", shape, (call,), dtype=dtype) for shape, dtype in kinds]
+    settings["results"] = results = [Operand("result", shape, (call,), dtype=dtype) for shape, dtype in kinds]
     return results

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from . import values as v
-from .values import Value
+from .values import Operand
 from .windows import Convolution, MaxPool
 
 Shape = tuple[int, ...]
@@ -19,15 +19,15 @@ _UNARY = {"abs": "XNNAbs", "neg": "XNNNegate", "exp": "XNNExp", "sigmoid": "XNNS
 _BINARY = {"mul": "XNNMultiply", "maximum": "XNNMaximum", "minimum": "XNNMinimum"}
 
 
-def _scaled(x: Value | float, factor: float) -> Value | float:
+def _scaled(x: Operand | float, factor: float) -> Operand | float:
     return x if factor == 1 else v.multiply(x, factor)
 
 
-def _addmm(_: Shape, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
+def _addmm(_: Shape, bias: Operand, a: Operand, b: Operand, beta: float = 1, alpha: float = 1) -> Operand:
     return v.pointwise("XNNAdd", _scaled(v.matmul(a, b), alpha), _scaled(bias, beta))
 
 
-def expand(shape: Shape, x: Value, *_: Any, **__: Any) -> Value:
+def expand(shape: Shape, x: Operand, *_: Any, **__: Any) -> Operand:
     x = v.view(x, *[1] * (len(shape) - len(x.shape)), *x.shape)
     for axis, length in enumerate(shape):
         if x.shape[axis] != length:
@@ -35,27 +35,29 @@ def expand(shape: Shape, x: Value, *_: Any, **__: Any) -> Value:
     return x
 
 
-def _sum(shape: Shape, x: Value, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: Any = None) -> Value:
+def _sum(
+    shape: Shape, x: Operand, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: Any = None
+) -> Operand:
     return v.view(v.total(x, dim or range(len(x.shape))) if x.shape else x, *shape)
 
 
-def _mean(shape: Shape, x: Value, *args: Any, **kwargs: Any) -> Value:
+def _mean(shape: Shape, x: Operand, *args: Any, **kwargs: Any) -> Operand:
     return v.multiply(_sum(shape, x, *args, **kwargs), math.prod(shape) / x.size)
 
 
-def _slice(shape: Shape, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Value:
+def _slice(shape: Shape, x: Operand, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Operand:
     return v.narrow(x, dim % len(shape), slice(start, end).indices(x.shape[dim])[0], shape[dim], step)
 
 
-def _select(shape: Shape, x: Value, dim: int, index: int) -> Value:
+def _select(shape: Shape, x: Operand, dim: int, index: int) -> Operand:
     return v.view(v.narrow(x, dim % len(x.shape), index % x.shape[dim], 1), *shape)
 
 
-def _split(_: Shape, x: Value, sizes: Sequence[int], dim: int = 0) -> list[Value]:
+def _split(_: Shape, x: Operand, sizes: Sequence[int], dim: int = 0) -> list[Operand]:
     return [v.narrow(x, dim % len(x.shape), sum(sizes[:index]), size) for index, size in enumerate(sizes)]
 
 
-def _pad(_: Shape, x: Value, amounts: Sequence[int], value: float = 0.0) -> Value | None:
+def _pad(_: Shape, x: Operand, amounts: Sequence[int], value: float = 0.0) -> Operand | None:
     if not math.isfinite(value):
         return None
     for index in range(len(amounts) // 2):
@@ -63,11 +65,11 @@ def _pad(_: Shape, x: Value, amounts: Sequence[int], value: float = 0.0) -> Valu
     return x
 
 
-def _clamp(_: Shape, x: Value, min: Any = None, max: Any = None) -> Value | None:
-    return None if isinstance(min, Value) or isinstance(max, Value) else v.clamp(x, min, max)
+def _clamp(_: Shape, x: Operand, min: Any = None, max: Any = None) -> Operand | None:
+    return None if isinstance(min, Operand) or isinstance(max, Operand) else v.clamp(x, min, max)
 
 
-def _convolution(shape: Shape, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
+def _convolution(shape: Shape, x: Operand, weight: Operand, bias: Operand | None, *settings: Any) -> Operand:
     """A transposed convolution is the input gradient of the plain one that runs from its result to its input."""
     *window, transposed, _, groups = settings
     if transposed:
@@ -77,7 +79,7 @@ def _convolution(shape: Shape, x: Value, weight: Value, bias: Value | None, *set
     return v.add(y, v.view(bias, -1, *[1] * (len(shape) - 2))) if bias else y
 
 
-def _convolution_backward(_: Shape, grad: Value, x: Value, weight: Value, *settings: Any) -> list[Value]:
+def _convolution_backward(_: Shape, grad: Operand, x: Operand, weight: Operand, *settings: Any) -> list[Operand]:
     *window, transposed, groups = *settings[1:5], settings[6]
     source, result = (grad, x) if transposed else (x, grad)
     convolution = Convolution(source.shape, weight, result.shape, groups, *window)
@@ -87,16 +89,16 @@ def _convolution_backward(_: Shape, grad: Value, x: Value, weight: Value, *setti
 
 
 def _max_pool(
-    shape: Shape, x: Value, size: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil: bool = False
-) -> list[Value] | None:
+    shape: Shape, x: Operand, size: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil: bool = False
+) -> list[Operand] | None:
     return [MaxPool(x, shape, size, stride, padding, dilation).forward()] if len(shape) == 4 else None
 
 
-def _max_pool_backward(shape: Shape, grad: Value, x: Value, *settings: Any) -> Value | None:
+def _max_pool_backward(shape: Shape, grad: Operand, x: Operand, *settings: Any) -> Operand | None:
     return MaxPool(x, grad.shape, *settings[:4]).input_gradient(grad) if len(shape) == 4 else None
 
 
-def _comparison(mask: Value) -> tuple[str, Value, float] | None:
+def _comparison(mask: Operand) -> tuple[str, Operand, float] | None:
     """For a comparison of floats with a number: its name, and its two sides."""
     if mask.op == "result" and (call := mask.inputs[0].settings)["name"].endswith(".Scalar_out"):
         x, number = call["arguments"][:2]
@@ -105,7 +107,7 @@ def _comparison(mask: Value) -> tuple[str, Value, float] | None:
     return None
 
 
-def _to_float(_: Shape, x: Value, **__: Any) -> Value | None:
+def _to_float(_: Shape, x: Operand, **__: Any) -> Operand | None:
     if x.dtype == torch.float32:
         return x
     match _comparison(x):
@@ -118,13 +120,13 @@ def _to_float(_: Shape, x: Value, **__: Any) -> Value | None:
     return None
 
 
-def _copy(shape: Shape, _: Value, source: Value, non_blocking: bool = False) -> Value | None:
+def _copy(shape: Shape, _: Operand, source: Operand, non_blocking: bool = False) -> Operand | None:
     """ExecuTorch's own kernel logs an error for each copy across types, such as that of dropout's mask."""
     floats = _to_float(shape, source)
     return None if floats is None else expand(shape, floats)
 
 
-def _where(shape: Shape, mask: Value, chosen: Value, other: Value) -> Value | None:
+def _where(shape: Shape, mask: Operand, chosen: Operand, other: Operand) -> Operand | None:
     """Only ReLU's gradient. Elsewhere `where` may hide an infinity, which a product would not."""
     match _comparison(mask):
         case "le", x, 0 if (x.inputs[0] if x.order else x).op == "XNNClamp" and other.shape == shape:
@@ -133,7 +135,7 @@ def _where(shape: Shape, mask: Value, chosen: Value, other: Value) -> Value | No
     return None
 
 
-OPERATORS: dict[str, Callable[..., Value | list[Value] | None]] = {
+OPERATORS: dict[str, Callable[..., Operand | list[Operand] | None]] = {
     **{name: lambda _, *operands, op=op: v.pointwise(op, *operands) for name, op in (_UNARY | _BINARY).items()},
     "add": lambda _, a, b, alpha=1: v.pointwise("XNNAdd", a, _scaled(b, alpha)),
     "sub": lambda _, a, b, alpha=1: v.subtract(a, _scaled(b, alpha)),

@@ -16,17 +16,17 @@ from executorch.exir.version import EXECUTORCH_SCHEMA_VERSION
 from torch.utils._pytree import tree_structure, treespec_dumps
 
 from . import values as v
-from .values import Value
+from .values import Operand
 
 _ALIGNMENT = 64
 _SUBGRAPH_NODES = 400  # XNNPACK plans a subgraph's memory in quadratic time
 
 
-def write_program(inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
+def write_program(inputs: Sequence[Operand], outputs: Sequence[Operand]) -> bytes:
     stages = list(_stages(outputs))
     last_read = {each.root: index for index, stage in enumerate(stages) for step in stage for each in step.inputs}
     last_read |= {each.root: len(stages) for each in outputs}
-    plan, arena = _Plan(), _Arena()
+    plan, arena = _ExecutionPlan(), _Arena()
     input_ids = [plan.tensor(each) for each in inputs]
     for index, stage in enumerate(stages):
         is_kernel = stage[0].op == "kernel"
@@ -40,7 +40,7 @@ def write_program(inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
     return plan.serialised(input_ids, [plan.tensor(each) for each in outputs], arena.size_bytes)
 
 
-def _stages(outputs: Sequence[Value]) -> Iterator[list[Value]]:
+def _stages(outputs: Sequence[Operand]) -> Iterator[list[Operand]]:
     """What the outputs need, in order: each stage is one kernel call, or a run of XNNPACK's nodes."""
     needed, stack = set(), list(outputs)
     while stack:
@@ -74,9 +74,9 @@ class _Arena:
         return offset
 
 
-class _Plan:
+class _ExecutionPlan:
     def __init__(self) -> None:
-        self.offsets: dict[Value, int] = {}
+        self.offsets: dict[Operand, int] = {}
         self._values: list[schema.EValue] = []
         self._instructions: list[schema.Instruction] = []
         self._tensors: dict[tuple[Any, ...], int] = {}
@@ -89,7 +89,7 @@ class _Plan:
         self._values.append(schema.EValue(value))
         return len(self._values) - 1
 
-    def tensor(self, value: Value) -> int:
+    def tensor(self, value: Operand) -> int:
         root, shape, buffer, place = value.root, list(value.shape), 0, None
         if root.op == "constant":
             buffer = self._constants.setdefault(root.settings["data"].numpy().tobytes(), len(self._constants))
@@ -107,7 +107,7 @@ class _Plan:
 
     def _argument(self, given: Any, kind: str = "List[int]") -> int:
         match given:
-            case Value():
+            case Operand():
                 return self.tensor(given)
             case torch.dtype():
                 return self._add(schema.Int(scalar_type_enum(given)))
@@ -126,7 +126,7 @@ class _Plan:
         operator = self._operators.setdefault(name, len(self._operators))
         self._instructions.append(schema.Instruction(schema.KernelCall(operator, arguments)))
 
-    def call_kernel(self, call: Value) -> None:
+    def call_kernel(self, call: Operand) -> None:
         """The arguments are followed by the places of the results, and then by what the kernel returns."""
         results, declared = call.settings["results"], call.settings["schema"].arguments
         places = [results] if str(declared[-1].type) == "List[Tensor]" else results
@@ -135,7 +135,7 @@ class _Plan:
         returned = arguments[-1] if len(places) == 1 else self._argument(results, "List[Tensor]")
         self._call(call.settings["name"], [*arguments, returned])
 
-    def call_xnnpack(self, steps: Sequence[Value], outputs: Sequence[Value]) -> None:
+    def call_xnnpack(self, steps: Sequence[Operand], outputs: Sequence[Operand]) -> None:
         inside, inputs = set(steps), {}
         for each in (each for step in steps for each in step.inputs if each.root not in inside):
             inputs.setdefault(self.tensor(_ranked(each)), []).append(each)
@@ -165,23 +165,23 @@ class _Plan:
         return bytes(serialize_pte_binary(PTEFile(program)))
 
 
-def _ranked(value: Value) -> Value:
+def _ranked(value: Operand) -> Operand:
     """XNNPACK has no tensors of rank 0."""
     return value if value.shape else v.view(value, 1)
 
 
-def _subgraph(inputs: Sequence[Sequence[Value]], steps: Sequence[Value], outputs: Sequence[Value]) -> bytes:
+def _subgraph(inputs: Sequence[Sequence[Operand]], steps: Sequence[Operand], outputs: Sequence[Operand]) -> bytes:
     """Each of `inputs` lists the values that one argument stands for."""
     tensors, nodes, ids = [], [], {}
 
-    def declare(value: Value, flag: int = 0) -> int:
+    def declare(value: Operand, flag: int = 0) -> int:
         index, shape = len(tensors), list(value.shape or (1,))
         external = index if flag else flags.XNN_INVALID_VALUE_ID
         tensor = xnn.XNNTensorValue(xnn.XNNDatatype.xnn_datatype_fp32, len(shape), shape, 0, external, flag, index)
         tensors.append(xnn.XValue(tensor))
         return index
 
-    def read(value: Value) -> int:
+    def read(value: Operand) -> int:
         if value not in ids:  # a view of an earlier step
             ids[value], shape = declare(value), list(value.shape or (1,))
             nodes.append(xnn.XNode(xnn.XNNStaticReshape(len(shape), shape, ids[value.root], ids[value], 0), 0))

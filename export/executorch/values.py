@@ -20,12 +20,12 @@ _serials = itertools.count()
 
 
 @dataclass(eq=False, repr=False)
-class Value:
+class Operand:
     """`op` is "input", "constant", "view", "kernel", "result" (of a kernel), or the name of an XNNPACK node."""
 
     op: str
     shape: tuple[int, ...]
-    inputs: tuple["Value", ...] = ()
+    inputs: tuple["Operand", ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     dtype: torch.dtype = torch.float32
     serial: int = field(default_factory=_serials.__next__)  # values are computed in the order they were made
@@ -35,7 +35,7 @@ class Value:
         return math.prod(self.shape)
 
     @property
-    def root(self) -> "Value":
+    def root(self) -> "Operand":
         """The value whose memory this one uses."""
         return self.inputs[0] if self.op == "view" else self
 
@@ -45,72 +45,72 @@ class Value:
         return self.settings.get("perm")
 
 
-def constant(data: torch.Tensor | float) -> Value:
+def constant(data: torch.Tensor | float) -> Operand:
     data = data.detach() if isinstance(data, torch.Tensor) else torch.tensor(float(data))
-    return Value("constant", tuple(data.shape), (), {"data": data}, data.dtype)
+    return Operand("constant", tuple(data.shape), (), {"data": data}, data.dtype)
 
 
-def view(x: Value, *shape: int) -> Value:
+def view(x: Operand, *shape: int) -> Operand:
     shape = tuple(x.size // -math.prod(shape) if n == -1 else n for n in shape)
-    return x.root if shape == x.root.shape else Value("view", shape, (x.root,), dtype=x.dtype)
+    return x.root if shape == x.root.shape else Operand("view", shape, (x.root,), dtype=x.dtype)
 
 
-def permute(x: Value, order: Sequence[int]) -> Value:
+def permute(x: Operand, order: Sequence[int]) -> Operand:
     order = [axis % len(order) for axis in order]
     if x.order:
         x, order = x.inputs[0], [x.order[axis] for axis in order]
     shape, moved = tuple(x.shape[axis] for axis in order), [axis for axis in order if x.shape[axis] != 1]
     if moved == sorted(moved):
         return view(x, *shape)
-    return Value("XNNStaticTranspose", shape, (x,), {"num_dims": len(order), "perm": order})
+    return Operand("XNNStaticTranspose", shape, (x,), {"num_dims": len(order), "perm": order})
 
 
 def _swap(rank: int) -> list[int]:
     return [*range(rank - 2), rank - 1, rank - 2]
 
 
-def transpose(x: Value) -> Value:
+def transpose(x: Operand) -> Operand:
     return permute(x, _swap(len(x.shape)))
 
 
-def _undone(x: Value, order: list[int]) -> Value:
+def _undone(x: Operand, order: list[int]) -> Operand:
     """What `order` turns into `x`."""
     if len(x.shape) < len(order):
         x = view(x, *[1] * (len(order) - len(x.shape)), *x.shape)
     return permute(x, [order.index(axis) for axis in range(len(order))])
 
 
-def pointwise(op: str, *operands: Value | float, **settings: Any) -> Value:
-    inputs = tuple(each if isinstance(each, Value) else constant(each) for each in operands)
+def pointwise(op: str, *operands: Operand | float, **settings: Any) -> Operand:
+    inputs = tuple(each if isinstance(each, Operand) else constant(each) for each in operands)
     shape = tuple(torch.broadcast_shapes(*(each.shape for each in inputs)))
     orders = [each.order for each in inputs if each.shape == shape]
     if orders and (order := orders[0]) and all(each == order for each in orders):
         return permute(pointwise(op, *(_undone(each, order) for each in inputs), **settings), order)
-    return Value(op, shape, inputs, settings)
+    return Operand(op, shape, inputs, settings)
 
 
-def add(*terms: Value) -> Value:
+def add(*terms: Operand) -> Operand:
     return reduce(lambda a, b: pointwise("XNNAdd", a, b), terms)
 
 
-def subtract(a: Value | float, b: Value | float) -> Value:
+def subtract(a: Operand | float, b: Operand | float) -> Operand:
     return pointwise("XNNSubtract", a, b)
 
 
-def multiply(a: Value | float, b: Value | float) -> Value:
+def multiply(a: Operand | float, b: Operand | float) -> Operand:
     return pointwise("XNNMultiply", a, b)
 
 
-def clamp(x: Value, low: float | None, high: float | None) -> Value:
+def clamp(x: Operand, low: float | None, high: float | None) -> Operand:
     return pointwise("XNNClamp", x, limits=("-inf" if low is None else low, "+inf" if high is None else high))
 
 
-def is_positive(x: Value) -> Value:
+def is_positive(x: Operand) -> Operand:
     """1 or 0. XNNPACK has no comparisons."""
     return pointwise("XNNCeiling", clamp(x, 0, 1))
 
 
-def matmul(a: Value, b: Value) -> Value:
+def matmul(a: Operand, b: Operand) -> Operand:
     """XNNPACK reads `a` in place but repacks `b`, so a large transposed `b`, such as a weight, changes sides."""
     shape, swap = (*a.shape[:-1], b.shape[-1]), _swap(len(a.shape))
     flipped, axis, depth = b.order == swap, len(shape) - 1, a.shape[-1]
@@ -121,15 +121,15 @@ def matmul(a: Value, b: Value) -> Value:
 
     flags = {"flags": XNN_FLAG_TRANSPOSE_B * flipped}
 
-    def piece(start: int) -> Value:
+    def piece(start: int) -> Operand:
         length = min(step, depth - start)
         right = narrow(b.inputs[0], axis, start, length) if flipped else narrow(b, axis - 1, start, length)
-        return Value("XNNBatchMatrixMultiply", shape, (narrow(a, axis, start, length), right), flags)
+        return Operand("XNNBatchMatrixMultiply", shape, (narrow(a, axis, start, length), right), flags)
 
     return reduce(add, map(piece, range(0, depth, step)))
 
 
-def total(x: Value, axes: Sequence[int]) -> Value:
+def total(x: Operand, axes: Sequence[int]) -> Operand:
     """The sum over `axes`, which stay with a length of 1, as products with a vector of ones."""
     if order := x.order:
         return permute(total(x.inputs[0], [order[axis] for axis in axes]), order)
@@ -151,7 +151,7 @@ def resized(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...]:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def narrow(x: Value, axis: int, start: int, length: int, step: int = 1) -> Value:
+def narrow(x: Operand, axis: int, start: int, length: int, step: int = 1) -> Operand:
     if length == x.shape[axis]:
         return x
     shape = resized(x.shape, axis, length)
@@ -161,10 +161,10 @@ def narrow(x: Value, axis: int, start: int, length: int, step: int = 1) -> Value
         folded = view(whole, math.prod(x.shape[:axis]), whole.shape[axis] // step, step, -1)
         return view(narrow(narrow(folded, 2, phase, 1), 1, first, length), *shape)
     offsets = resized([0] * len(shape), axis, start)
-    return Value("XNNStaticSlice", shape, (x,), {"num_dims": len(shape), "offsets": offsets, "sizes": shape})
+    return Operand("XNNStaticSlice", shape, (x,), {"num_dims": len(shape), "offsets": offsets, "sizes": shape})
 
 
-def pad(x: Value, axis: int, before: int, after: int, fill: float = 0.0) -> Value:
+def pad(x: Operand, axis: int, before: int, after: int, fill: float = 0.0) -> Operand:
     """A negative amount cuts."""
     x = narrow(x, axis, max(0, -before), x.shape[axis] + min(0, before) + min(0, after))
     before, after, zeros = max(0, before), max(0, after), [0] * len(x.shape)
@@ -172,14 +172,14 @@ def pad(x: Value, axis: int, before: int, after: int, fill: float = 0.0) -> Valu
         return x
     amounts = {"pre_paddings": resized(zeros, axis, before), "post_paddings": resized(zeros, axis, after)}
     shape = resized(x.shape, axis, before + x.shape[axis] + after)
-    return Value("XNNStaticConstantPad", shape, (x,), {**amounts, "padding_value": fill})
+    return Operand("XNNStaticConstantPad", shape, (x,), {**amounts, "padding_value": fill})
 
 
-def concatenate(parts: Sequence[Value], axis: int) -> Value:
+def concatenate(parts: Sequence[Operand], axis: int) -> Operand:
     if len(parts) == 1:
         return parts[0]
     if len(parts) > _MAX_JOINED:
         each = -(-len(parts) // _MAX_JOINED)
         return concatenate([concatenate(parts[at : at + each], axis) for at in range(0, len(parts), each)], axis)
     shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-    return Value(f"XNNConcatenate{len(parts)}", shape, tuple(parts), {"axis": axis})
+    return Operand(f"XNNConcatenate{len(parts)}", shape, tuple(parts), {"axis": axis})

@@ -24,7 +24,7 @@ _GATHERED = 1 << 17  # numbers at a time, so that they stay in the cache
 _SMALL_WINDOW = 16
 
 
-class Windows(NamedTuple):
+class Sliding(NamedTuple):
     """How a kernel slides over an image, from `size` to `result`."""
 
     size: tuple[int, ...]
@@ -36,7 +36,7 @@ class Windows(NamedTuple):
 
 
 @cache
-def _reads(windows: Windows) -> np.ndarray:
+def _reads(windows: Sliding) -> np.ndarray:
     """(kernel places, result places): the place of the image that each reads. Padding is the place after the last."""
     flat, inside = np.zeros((1, 1), np.int32), np.ones((1, 1), bool)
     for size, result, kernel, stride, padding, dilation in zip(*windows, strict=True):
@@ -48,7 +48,7 @@ def _reads(windows: Windows) -> np.ndarray:
 
 
 @cache
-def _read_by(windows: Windows) -> np.ndarray:
+def _read_by(windows: Sliding) -> np.ndarray:
     """(most readers, image places): the inverse of `_reads`, filled up with the index after its last."""
     reads, places = _reads(windows).ravel(), math.prod(windows.size)
     order = np.argsort(reads, kind="stable")[: (reads < places).sum()]
@@ -67,7 +67,7 @@ def _take(x: Tensor, table: np.ndarray) -> Tensor:
     return x.index_select(-2, torch.from_numpy(table.ravel()))
 
 
-def _spread(columns: Tensor, windows: Windows) -> Tensor:
+def _spread(columns: Tensor, windows: Sliding) -> Tensor:
     """(..., kernel places * result places, n) to (..., image places, n): each adds to the place that it read."""
     table = _read_by(windows)
     taken = _take(_padded(columns, table), table)
@@ -89,7 +89,7 @@ def _batch_first(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x.reshape(-1, shape[0]).T.reshape(shape)
 
 
-def _forward(x: Tensor, weight: Tensor, *bias: Tensor, windows: Windows) -> Tensor:
+def _forward(x: Tensor, weight: Tensor, *bias: Tensor, windows: Sliding) -> Tensor:
     reads, depth = _reads(windows), weight[0].numel()
     image, step = _padded(_batch_last(x), reads), max(_GATHERED // (depth * len(x)), -(-len(weight) * 2 // len(x)))
     columns = (_take(image, reads[:, at : at + step]).reshape(depth, -1) for at in range(0, reads.shape[1], step))
@@ -97,7 +97,7 @@ def _forward(x: Tensor, weight: Tensor, *bias: Tensor, windows: Windows) -> Tens
     return _batch_first(result + bias[0][:, None] if bias else result, (len(x), len(weight), *windows.result))
 
 
-def _weight_gradient(grad: Tensor, x: Tensor, *, windows: Windows, groups: int) -> Tensor:
+def _weight_gradient(grad: Tensor, x: Tensor, *, windows: Sliding, groups: int) -> Tensor:
     reads, outputs, inputs = _reads(windows), grad.shape[1], x.shape[1]
     image, delta = _padded(_batch_last(x), reads), _batch_last(grad).reshape(outputs, -1)
     if groups > 1:
@@ -113,7 +113,7 @@ def _weight_gradient(grad: Tensor, x: Tensor, *, windows: Windows, groups: int) 
     return torch.cat(pieces).T.reshape(outputs, inputs, *windows.kernel)
 
 
-def _input_gradient(grad: Tensor, weight: Tensor, *, windows: Windows, groups: int) -> Tensor:
+def _input_gradient(grad: Tensor, weight: Tensor, *, windows: Sliding, groups: int) -> Tensor:
     size, result, kernel, stride, padding, dilation = windows
     if groups == 1 and math.prod(result) <= _FEW_PLACES:
         columns = weight.flatten(1).T @ _batch_last(grad).reshape(len(weight), -1)
@@ -123,7 +123,7 @@ def _input_gradient(grad: Tensor, weight: Tensor, *, windows: Windows, groups: i
     return aten.convolution(grad, weight, None, stride, padding, dilation, True, unread, groups)
 
 
-def _transposed_input_gradient(grad: Tensor, weight: Tensor, *, windows: Windows, groups: int) -> Tensor:
+def _transposed_input_gradient(grad: Tensor, weight: Tensor, *, windows: Sliding, groups: int) -> Tensor:
     whole = aten.convolution(grad, weight, None, *windows[3:], False, [0] * len(windows.size), groups)
     return whole[(..., *map(slice, windows.result))]
 
@@ -132,7 +132,7 @@ def _bias_gradient(grad: Tensor) -> Tensor:
     return grad.flatten(2).sum(2).sum(0)
 
 
-def _pool_gradient(grad: Tensor, x: Tensor, *, windows: Windows) -> Tensor:
+def _pool_gradient(grad: Tensor, x: Tensor, *, windows: Sliding) -> Tensor:
     """The first of a window's largest values takes its gradient."""
     reads, planes = _reads(windows), x.shape[0] * x.shape[1]
     step, results = max(1, _GATHERED // 16 // math.prod(windows.size)) * 16, []
@@ -151,9 +151,9 @@ def _pool_gradient_by_index(grad: Tensor, x: Tensor, places: Tensor) -> Tensor:
     return torch.zeros(x.flatten(2).shape).scatter_add(2, places.flatten(2), grad.flatten(2)).reshape(x.shape)
 
 
-def _windows(image: Any, result: Any, *settings: Sequence[int]) -> Windows:
+def _windows(image: Any, result: Any, *settings: Sequence[int]) -> Sliding:
     size, result = (tuple(node.meta["val"].shape[2:]) for node in (image, result))
-    return Windows(size, result, *(tuple(each) * (len(size) // len(each)) for each in settings))
+    return Sliding(size, result, *(tuple(each) * (len(size) // len(each)) for each in settings))
 
 
 def _convolution_backward(out: Splicer, grad: fx.Node, x: fx.Node, weight: fx.Node, *settings: Any) -> list[Any]:

@@ -7,14 +7,14 @@ import torch
 
 from ...core.bundle import kind_of
 from ...core.method.layout import Layout
-from ..tracing.pure_module import Subject
+from ..tracing.pure_module import PureModel
 
 _LEAST_SPREAD = 0.1  # for biases and gains, which often start at zero
 _FIRST_PACE = 0.03  # of one local step
 _PLAIN_RATE = 0.1
 
 
-def spreads(subject: Subject) -> list[float]:
+def spreads(subject: PureModel) -> list[float]:
     """How large each tensor's weights are: their RMS, but at least what would keep a signal's size through them."""
     found = []
     for value in subject.values:

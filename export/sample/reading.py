@@ -21,7 +21,7 @@ _USUAL_MARKERS = (-32768, -9999, -999.9, -999, -200, -127, -99.9, -99, 999, 999.
 
 
 @dataclass(frozen=True)
-class Reading:
+class DataOptions:
     """The options of `export` that concern data. docs/data.md explains each."""
 
     label: str | int | None = None
@@ -42,7 +42,7 @@ class Reading:
     image_size: int | None = None
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "Reading":
+    def of(cls, options: dict[str, Any]) -> "DataOptions":
         given = {name: value for name, value in options.items() if value is not None}
         for name, value in given.items():
             check_known(name, [each.name for each in fields(cls)], "an option of export")
@@ -65,7 +65,7 @@ class Reading:
 class Sample:
     """The sample, in each form that the model might take."""
 
-    def __init__(self, data: PathLike | Table, reading: Reading) -> None:
+    def __init__(self, data: PathLike | Table, reading: DataOptions) -> None:
         self._data, self._reading = data, reading
         self.kind, self._files = ("npz", []) if isinstance(data, Table) else survey(data)
         self.columns: Columns | None = None

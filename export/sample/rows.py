@@ -14,7 +14,7 @@ from ...core.files import PathLike
 from ...core.rows import Rows
 from ...edge_client.data.csv.cells import is_number
 from ...edge_client.data.table import Array, Dataset, Table, model_input, pieces, prepare, squeezed
-from .reading import Reading, Sample, check_markers
+from .reading import DataOptions, Sample, check_markers
 
 _MEASURED_VALUES = 1 << 24
 
@@ -26,9 +26,9 @@ def describe(
 
     `options` are the fields of `Reading`. With `own_loss`, float targets are unscaled and may have any shape.
     """
-    reading = Reading.of(options)
+    reading = DataOptions.of(options)
     if data is None:
-        if known is None or reading != Reading():
+        if known is None or reading != DataOptions():
             raise UserError("Export needs to see what the model takes. Give --data, with rows as devices hold them.")
         return known, None
     sample = Sample(data, reading)
@@ -48,7 +48,7 @@ def describe(
     return rows, replace(dataset, form=rows)
 
 
-def _forms(module: nn.Module, table: Table, sample: Sample, reading: Reading) -> Iterator[Rows]:
+def _forms(module: nn.Module, table: Table, sample: Sample, reading: DataOptions) -> Iterator[Rows]:
     """The forms of a row to offer the module, likeliest first."""
     shape, layers = table.x.shape[1:], list(module.modules())
     if sample.kind == "images":
@@ -70,7 +70,7 @@ def _forms(module: nn.Module, table: Table, sample: Sample, reading: Reading) ->
             yield Rows(shape[1:], dtype=dtype, features_last=True)
 
 
-def _inputs(module: nn.Module, table: Table, sample: Sample, reading: Reading) -> tuple[Rows, tuple[int, ...]]:
+def _inputs(module: nn.Module, table: Table, sample: Sample, reading: DataOptions) -> tuple[Rows, tuple[int, ...]]:
     """The first form that the module accepts, and the shape of its output for one row."""
     faults = []
     for rows in _forms(module, table, sample, reading):
@@ -112,7 +112,7 @@ def _try(module: nn.Module, rows: Rows) -> tuple[Rows, tuple[int, ...]]:
     return replace(rows, tokens=min(vocabularies, default=None)), tuple(output.shape[1:])
 
 
-def _targets(rows: Rows, output: tuple[int, ...], table: Table, reading: Reading, own_loss: bool) -> Rows:
+def _targets(rows: Rows, output: tuple[int, ...], table: Table, reading: DataOptions, own_loss: bool) -> Rows:
     shape, what = table.y.shape[1:], f"the labels in {table.source}"
     _, first = next(pieces(table.y))
     if table.labels or first.dtype.kind not in "fiub":
@@ -152,7 +152,7 @@ def _order(name: str) -> tuple[float, str]:
     return (float(name) if name.lstrip("-").isdecimal() else math.inf, name.casefold())
 
 
-def _classes(names: list[str], count: int, source: str, reading: Reading) -> tuple[str, ...]:
+def _classes(names: list[str], count: int, source: str, reading: DataOptions) -> tuple[str, ...]:
     """In order of number, then of name. Class numbers need not all occur in the sample."""
     if not reading.classes and all(name.isdecimal() and int(name) < count for name in names):
         return tuple(map(str, range(count)))
@@ -167,7 +167,7 @@ def _classes(names: list[str], count: int, source: str, reading: Reading) -> tup
     return classes
 
 
-def _renamed(known: Rows, table: Table, reading: Reading) -> Rows:
+def _renamed(known: Rows, table: Table, reading: DataOptions) -> Rows:
     """A built-in model takes the user's class names."""
     names = table.distinct_labels()[0] if table.labels or table.y.dtype.kind in "US" else []
     foreign = {name.casefold() for name in names if not name.isdecimal()} - set(map(str.casefold, known.classes))
@@ -176,7 +176,7 @@ def _renamed(known: Rows, table: Table, reading: Reading) -> Rows:
     return known
 
 
-def _scaled(rows: Rows, data: Dataset, reading: Reading, own_loss: bool) -> Rows:
+def _scaled(rows: Rows, data: Dataset, reading: DataOptions, own_loss: bool) -> Rows:
     """Statistics come from training rows only, spread over the whole sample."""
     chosen = data.train[:: math.ceil(len(data.train) * math.prod(rows.shape) / _MEASURED_VALUES)]
     columns = rows.columns

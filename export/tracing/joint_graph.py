@@ -10,13 +10,13 @@ from torch.func import functionalize
 from ...core.rows import Rows
 from ..projection.splicing import inputs_of, operator_name, outputs_of, readers
 from .losses import classes_last, row_losses
-from .pure_module import Loss, Subject
+from .pure_module import Loss, PureModel
 from .recording import trace
 
 aten: Any = torch.ops.aten
 
 
-def _forward(subject: Subject, x: Tensor, training: bool) -> fx.GraphModule:
+def _forward(subject: PureModel, x: Tensor, training: bool) -> fx.GraphModule:
     """(each tensor, x, mask, noise) -> (output, each new statistic), with nothing changed in place."""
 
     def forward(*inputs: Tensor) -> Sequence[Tensor]:
@@ -36,7 +36,7 @@ def _forward(subject: Subject, x: Tensor, training: bool) -> fx.GraphModule:
     return traced
 
 
-def _refuse_branches(traced: fx.GraphModule, subject: Subject) -> None:
+def _refuse_branches(traced: fx.GraphModule, subject: PureModel) -> None:
     """A trace follows one path, so Python may not look at anything that changes."""
     fixed = zip(inputs_of(traced), subject.tensors, strict=False)
     varying = set(inputs_of(traced)) - {node for node, tensor in fixed if tensor.role == "frozen"}
@@ -66,7 +66,7 @@ def _pruned(traced: fx.GraphModule) -> fx.GraphModule:
     return traced
 
 
-def joint_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
+def joint_graph(subject: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
     """(each tensor, x, y, mask, noise, shift, factor) -> (the mean loss, a fall per moved tensor).
 
     A trained tensor's fall is `factor` times its gradient. A statistic's is its value less its new value.
@@ -91,12 +91,12 @@ def joint_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> f
     return _pruned(trace(step, *subject.as_when_trained(subject.values), subject.x, y, *rest))
 
 
-def _evaluating(subject: Subject, x: Tensor) -> Any:
+def _evaluating(subject: PureModel, x: Tensor) -> Any:
     forward = _forward(subject, x, False)
     return lambda *inputs: forward(*inputs, torch.ones(len(x)), torch.ones(1))[0]
 
 
-def inference_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
+def inference_graph(subject: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
     """(each tensor, x, y) -> (each row's loss, the output with any classes last)."""
     evaluate = _evaluating(subject, subject.x)
 
@@ -107,7 +107,7 @@ def inference_graph(subject: Subject, y: Tensor, rows: Rows, loss: Loss | None) 
     return _pruned(trace(infer, *subject.values, subject.x, y))
 
 
-def prediction_graph(subject: Subject) -> fx.GraphModule:
+def prediction_graph(subject: PureModel) -> fx.GraphModule:
     """(each tensor, x of one row) -> the module's output."""
     evaluate = _evaluating(subject, subject.x[:1].clone())
     return _pruned(trace(lambda *inputs: [evaluate(*inputs)], *subject.values, subject.x[:1].clone()))

@@ -36,7 +36,7 @@ def _plainly(module: nn.Module, training: bool) -> Iterator[None]:
             layer.training = was_training
 
 
-class Subject:
+class PureModel:
     """`tensors` describes, and `values` holds, all that the module saves: trained, then statistics, then frozen.
 
     A buffer is a statistic if a training pass changes it. `x` is an example batch.

@@ -11,7 +11,7 @@ from edgemapo.core.method.replay import Entry
 from edgemapo.core.protocol import messages as m
 from edgemapo.core.protocol.transfer import Channel
 
-STAMP = m.Stamp(9, 0, 3, m.TRAIN)
+STAMP = m.Stamp(9, 0, 3, m.Phase.TRAIN)
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ STAMP = m.Stamp(9, 0, 3, m.TRAIN)
     [
         m.Invitation(STAMP, b"12345678", 2, (Entry(3, b"\x04"),), m.Training(4, 5, 0.5, Coding(4)), receipt="stale"),
         m.Update(STAMP, m.Usage(1, 2), 30, 0.25, 0.5, 5, {"b": b"\x04"}),
-        m.Score(STAMP, m.Usage(1, 2), 30, 0.25, (m.Tally(0, 3, 2, 1),)),
+        m.Score(STAMP, m.Usage(1, 2), 30, 0.25, (m.ClassCounts(0, 3, 2, 1),)),
         m.Status(1, 0, "fetching", -1),
     ],
 )

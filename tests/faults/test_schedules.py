@@ -10,7 +10,7 @@ from edgemapo.aggregator.rounds.answers import accept
 from edgemapo.aggregator.store.database import write_run
 from edgemapo.aggregator.store.history import History
 from edgemapo.aggregator.strategy.learning import Learner
-from edgemapo.core.protocol.messages import PROBE, TRAIN, Update
+from edgemapo.core.protocol.messages import Phase, Update
 from support.conversation import Conversation, digests
 from support.task import NAMES
 
@@ -55,8 +55,8 @@ def mixed_once_each(talk, folder):
             return {row["device"]: accept(latest[*key, row["device"]], history.layout, 3) for row in rows}
 
         for round in range(1, ROUNDS + 1):
-            training, one_step_mean, updates = learner.training(), None, cohort(round, TRAIN)
-            if probes := cohort(round, PROBE):
+            training, one_step_mean, updates = learner.training(), None, cohort(round, Phase.TRAIN)
+            if probes := cohort(round, Phase.PROBE):
                 training, one_step_mean = learner.aligned(training, probes)
             learner.commit(learner.prepare(training, updates, one_step_mean)[0], training, updates, len(updates))
         return history.digest.hex()
@@ -81,7 +81,9 @@ def play(seed, bundle, folder):
         assert seen.items() <= committed(talk).items() and result["rounds"] == ROUNDS
         assert digests(result) == {result["model_digest"]} and all(each.finished for each in talk.devices.values())
         assert mixed_once_each(talk, folder / "again") == result["model_digest"], "an update was lost or counted twice"
-        counts = talk.aggregator.store.all("SELECT device, total(phase = ?) AS n FROM answers GROUP BY device", TRAIN)
+        counts = talk.aggregator.store.all(
+            "SELECT device, total(phase = ?) AS n FROM answers GROUP BY device", Phase.TRAIN
+        )
         assert {row["device"]: row["n"] for row in counts} == {n: d["updates"] for n, d in result["devices"].items()}
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from edgemapo.core.errors import UserError
-from edgemapo.flashing.device import Device, client_options
+from edgemapo.flashing.device import DeviceSetup, client_options
 from edgemapo.flashing.device_list import read_list
 from edgemapo.flashing.flash import flash
 from support.processes import refusal
@@ -59,7 +59,7 @@ def test_a_password_in_a_url_is_not_repeated(fleet):
 
 
 def test_the_wifi_key_is_that_of_ieee_802_11i():
-    wifi = Device("pi", wifi="IEEE", wifi_password="password", wifi_country="gb").system_settings()["wifi"]
+    wifi = DeviceSetup("pi", wifi="IEEE", wifi_password="password", wifi_country="gb").system_settings()["wifi"]
     assert wifi["key"] == "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"
 
 

@@ -13,7 +13,7 @@ from edgemapo.aggregator.report import report
 from edgemapo.aggregator.store.database import read_run
 from edgemapo.core.errors import UserError
 from edgemapo.core.method.replay import digest
-from edgemapo.core.protocol.messages import TRAIN
+from edgemapo.core.protocol.messages import Phase
 from edgemapo.edge_client.predict import current_model
 from support.fleets import enrolled_kit
 
@@ -148,7 +148,7 @@ class Trial:
         with suppress(UserError), read_run(out or self.out) as store:
             digests = {row["round"]: row["digest"] for row in store.all("SELECT round, digest FROM rounds")}
             cohorts = {round: {} for round in digests}
-            for row in store.all("SELECT round, device, weight FROM answers WHERE phase = ?", TRAIN):
+            for row in store.all("SELECT round, device, weight FROM answers WHERE phase = ?", Phase.TRAIN):
                 cohorts[row["round"]][row["device"]] = row["weight"]
         assert self.seen.items() <= digests.items(), "a committed round was lost or changed"
         self.seen = digests

@@ -5,7 +5,7 @@ import json
 from edgemapo.aggregator.rounds.roster import Account
 from edgemapo.aggregator.store.database import write_run
 from edgemapo.aggregator.store.spending import record_energy, usage_columns
-from edgemapo.core.protocol.messages import EVALUATE, TRAIN, EnergySource, Span, Usage
+from edgemapo.core.protocol.messages import EnergySource, Phase, Span, Usage
 
 HOSTILE = '=1+1;@A1,"</td></svg><img src=x onerror=alert(1)>[/b]$\\x{$\x1b[2J\nevil 1'
 BOARD, MODELLED = EnergySource("pmic", "the rails"), EnergySource("estimate", "the board", estimated=True)
@@ -32,13 +32,13 @@ def fill(store, *, devices=4, rounds=4, per_round=None, every=1, regression=Fals
         for index in (each % devices for each in range(round * per_round, (round + 1) * per_round)):
             name, source = names[index], MODELLED if index % 2 else EnergySource(text, text)
             updates[name] += 1
-            store.put("answers", round=round, phase=TRAIN, device=name, rows=9, weight=1 / per_round, **trained)
+            store.put("answers", round=round, phase=Phase.TRAIN, device=name, rows=9, weight=1 / per_round, **trained)
             record_energy(store, round, name, source, joules=6, metered_s=10, idle_watts=0.2)
         for index, name in enumerate(names if round % every == 0 else ()):
             right = round / rounds * (index + 1) / devices
             scores = {"rows": 10, "loss": 1 - right, "accuracy": None if regression else right, "tallies": "[]"}
             store.put("scores", round=round, device=name, **scores)
-            store.put("answers", round=round, phase=EVALUATE, device=name, **scored)
+            store.put("answers", round=round, phase=Phase.EVALUATE, device=name, **scored)
     for name, count in updates.items():
         spent = {"bytes_up": 100 * count, "bytes_down": 200 * count, "peak_rss_kib": 70_000, "updates": count}
         store.put("devices", name=name, json=json.dumps(vars(Account(**spent, board=text, version=text))))

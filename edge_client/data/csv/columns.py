@@ -9,7 +9,7 @@ from pathlib import Path
 from ....core.errors import UserError, check_known
 from ....core.rows import Columns
 from .cells import is_moment
-from .layout import Layout, first_layout, key, mostly_numbers
+from .layout import Dialect, first_layout, key, mostly_numbers
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def choose_columns(
     )
 
 
-def named(layout: Layout, columns: Columns, path: str) -> tuple[str, ...]:
+def named(layout: Dialect, columns: Columns, path: str) -> tuple[str, ...]:
     """A file's columns in the bundle's words. Where it or the sample has no header, they go by their places."""
     numbered = columns.header and columns.header == tuple(str(at + 1) for at in range(len(columns.header)))
     if layout.has_header and not numbered:

@@ -26,7 +26,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     """`names` is empty for a column of row names, and counts from 1 without a header. Data starts after `line`."""
 
     separator: str
@@ -91,7 +91,7 @@ def mostly_numbers(cells: Sequence[str]) -> bool:
     return 2 * sum(map(is_number, cells)) > len(cells)
 
 
-def find_layout(path: str, label: str = "") -> Layout | None:
+def find_layout(path: str, label: str = "") -> Dialect | None:
     """None if the file has no rows yet. A line that holds `label` is the header, even if its names are numbers."""
     head: list[Record] = []
     for separator in "\t;|, ":  # commas and spaces also occur inside cells
@@ -135,10 +135,10 @@ def find_layout(path: str, label: str = "") -> Layout | None:
             names = ("", *names)  # R writes no name above its row names
         names = (names[0].lstrip("# "), *names[1:])
     line, offset = (head[first - 1].line, head[first - 1].offset) if first else (0, 0)
-    return Layout(separator, names, bool(above), line, offset, [record.cells for record in head[first:]])
+    return Dialect(separator, names, bool(above), line, offset, [record.cells for record in head[first:]])
 
 
-def first_layout(files: Sequence[str], label: str = "") -> Layout:
+def first_layout(files: Sequence[str], label: str = "") -> Dialect:
     for file in files:
         if layout := find_layout(file, label):
             return layout

@@ -12,7 +12,7 @@ from edgemapo.aggregator.rounds.speeds import fitted_steps
 from edgemapo.aggregator.store.database import read_run
 from edgemapo.aggregator.strategy.mixing import Contribution, evened
 from edgemapo.core.method.layout import Block, Layout
-from edgemapo.core.protocol.messages import TRAIN, Invitation, Update
+from edgemapo.core.protocol.messages import Invitation, Phase, Update
 from edgemapo.simulation.simulator import simulate
 from support.conversation import Conversation, digests
 from support.task import blobs
@@ -78,7 +78,7 @@ def test_one_step_beyond_the_deadline_names_the_fix(play):
 def test_spares_make_up_for_dropouts_and_leave_slow_devices_their_share(play, tmp_path):
     result, slow, fast, rounds_s = play(dropout=0.3, per_round=8, rounds=150)
     with read_run(tmp_path / "run") as store:
-        assert store.one("SELECT count(*) / 130.0 FROM answers WHERE phase = ? AND round > 20", TRAIN) > 7.5
+        assert store.one("SELECT count(*) / 130.0 FROM answers WHERE phase = ? AND round > 20", Phase.TRAIN) > 7.5
         assert store.one("SELECT avg(invited) FROM rounds WHERE round > 20") > 10
     assert mean(slow, "updates") > 0.7 * mean(fast, "updates")
     assert np.median(rounds_s) < 50 < result["settings"]["deadline_s"]
@@ -126,7 +126,7 @@ def test_a_device_that_turns_up_during_the_finish_gets_the_model(bundle, tmp_pat
     with Conversation(tmp_path, bundle) as talk:
         talk.run(to_round=2)
         talk.stop_device("di")
-        while not any(isinstance(each, Invitation) and each.stamp.phase == 3 for _, each in talk.heard):
+        while not any(isinstance(each, Invitation) and each.stamp.phase == Phase.TRAIN for _, each in talk.heard):
             talk.step()
         talk.start_device("di")
         talk.wire.rotate()

@@ -8,7 +8,7 @@ import pytest
 from edgemapo.aggregator.serve import serve
 from edgemapo.core.method import codec
 from edgemapo.core.method.codec import Coding
-from edgemapo.core.protocol.messages import PROBE, Invitation, Training, Update
+from edgemapo.core.protocol.messages import Invitation, Phase, Training, Update
 from edgemapo.edge_client.data.table import Dataset
 from edgemapo.edge_client.trainer import Trainer
 from edgemapo.simulation.simulator import simulate
@@ -30,7 +30,7 @@ def test_the_fair_angle_decides_whether_devices_are_guided(theta, guided, bundle
     with Conversation(tmp_path, bundle, preset="fedeba", theta_degrees=theta, rounds=1) as talk:
         talk.run()
     probe, train = (each for each in talk.sent("ann", Invitation) if each.training)
-    assert (probe.stamp.phase, probe.training.steps) == (PROBE, 1) and bool(train.training.guide) == guided
+    assert (probe.stamp.phase, probe.training.steps) == (Phase.PROBE, 1) and bool(train.training.guide) == guided
 
 
 def test_local_steps_follow_the_guide_and_the_proximal_term(bundle):
