@@ -1,4 +1,4 @@
-"""Run the learning studies, and regenerate the tables of docs/learning.md and the plots in docs/plots.
+"""Run the learning studies, and regenerate the tables of docs/results/learning.md and the plots in docs/plots.
 
 Bundles and finished cells are kept under EDGEMAPO_CACHE, or ~/.cache/edgemapo. A cell is known by its settings and
 its bundle, not by the code: after changing training give --again, and after changing export give --export.
@@ -123,7 +123,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--again", action="store_true", help="run the chosen cells even if they are cached")
     parser.add_argument("--export", action="store_true", help="export the chosen tasks' bundles again")
     parser.add_argument("--tables", action="store_true", help="run nothing; write the tables from the cache")
-    parser.add_argument("--docs", type=Path, default=Path(__file__).parents[1] / "docs")
+    parser.add_argument("--docs", type=Path, default=Path(__file__).parents[1] / "docs/results")
     parser.add_argument("--data-folder", type=Path)
     options = parser.parse_args(arguments)
     if options.jobs < 1:

@@ -1,4 +1,4 @@
-"""Profiles the reference models, and prints the table of docs/metering.md.
+"""Profiles the reference models, and prints the table of docs/reference/metering.md.
 
 Run it with a CPU-only build of PyTorch installed: a CUDA build doubles PyTorch's memory.
 """

@@ -101,7 +101,7 @@ def refusal(module: nn.Module, x: Tensor, error: Exception, engines: Collection[
     cause = f"it uses {error}" if isinstance(error, NotImplementedError) else f"it failed with {error!r}"
     return UserError(
         f"Cannot export {where}: {' '.join(cause.split())[:300]}. Write that part with the layers that "
-        f"docs/models.md lists or, if it has no weights, apply it to the data beforehand."
+        f"docs/guides/models.md lists or, if it has no weights, apply it to the data beforehand."
         + " ONNX Runtime alone may take it: try --engine onnx."
         * ("executorch" in engines)
     )

@@ -73,7 +73,7 @@ def plug(
     if opened.facts.external:
         print(f"Give your broker that account, and the rules in {fleet / 'access'}.")
     if kind == "shelly1":
-        print("A Gen1 Shelly has no TLS, so it needs a bridge: see docs/energy.md.")
+        print("A Gen1 Shelly has no TLS, so it needs a bridge: see docs/guides/energy.md.")
     print("It is read from the next time that `edgemapo serve` starts.")
 
 

@@ -1,4 +1,4 @@
-"""Everything that crosses the network. docs/protocol.md says when each message is sent."""
+"""Everything that crosses the network. docs/reference/protocol.md says when each message is sent."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum

@@ -22,7 +22,7 @@ def load_engine(engine: str) -> Callable[[bytes, int], Graph]:
     try:
         return getattr(importlib.import_module(f".{module}", __package__), adapter)
     except ImportError as error:
-        fix = f"Flash again with --set engine={engine}, or install it as docs/engines.md says."
+        fix = f"Flash again with --set engine={engine}, or install it as docs/reference/engines.md says."
         raise UserError(f"The engine {engine} does not load: {error}. {fix}") from None
 
 

@@ -16,7 +16,7 @@ Engine = Literal["onnx", "executorch"]
 
 @dataclass(frozen=True)
 class Options:
-    """How this device's client runs. `data` is absolute, or relative to the kit. docs/metering.md has the rest."""
+    """How this device's client runs; see docs/reference/metering.md. `data` is absolute, or relative to the kit."""
 
     data: str = "data.npz"
     engine: Engine = "onnx"

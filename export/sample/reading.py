@@ -22,7 +22,7 @@ _USUAL_MARKERS = (-32768, -9999, -999.9, -999, -200, -127, -99.9, -99, 999, 999.
 
 @dataclass(frozen=True)
 class DataOptions:
-    """The options of `export` that concern data. docs/data.md explains each."""
+    """The options of `export` that concern data. docs/guides/data.md explains each."""
 
     label: str | int | None = None
     features: Sequence[str] = ()

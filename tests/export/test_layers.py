@@ -97,7 +97,7 @@ class Sampling(nn.Module):
 @pytest.mark.parametrize(("layer", "cause"), [(Sorting, "sort"), (Branching, "`if`"), (Sampling, "random numbers")])
 def test_what_cannot_be_lowered_is_refused_by_name(layer, cause, tmp_path):
     module = nn.Sequential(nn.Linear(12, 5), nn.Sequential(nn.ReLU(), layer()), nn.Linear(5, 3))
-    with pytest.raises(UserError, match=rf"layer 1\.1 \({layer.__name__}\): .*{cause}.* docs/models.md"):
+    with pytest.raises(UserError, match=rf"layer 1\.1 \({layer.__name__}\): .*{cause}.* docs/guides/models.md"):
         export(module, tmp_path / "b", data=blobs(), sweep=[])
     assert not list(tmp_path.iterdir())
 

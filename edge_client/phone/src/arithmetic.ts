@@ -1,4 +1,4 @@
-// A from the seed, B's coding, and replay, bit for bit as docs/protocol.md gives them.
+// A from the seed, B's coding, and replay, bit for bit as docs/reference/protocol.md gives them.
 
 import { shake128 } from "@noble/hashes/sha3.js";
 import { deflateSync, inflateSync } from "fflate";

@@ -15,7 +15,7 @@ from edgemapo.export.sample.rows import describe
 PASS = """
 import re, sys, numpy as np
 from edgemapo.core.rows import Rows
-from edgemapo.edge_client.local_rows import LocalRows
+from edgemapo.edge_client.data.local_rows import LocalRows
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 before = peak()
 data = LocalRows("ann", sys.argv[1]).dataset(Rows((4096,), ("0", "1")))

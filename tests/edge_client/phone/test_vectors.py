@@ -13,7 +13,7 @@ from edgemapo.core.protocol.schema import parse
 from support.paths import ROOT
 from support.processes import program
 
-VECTORS_FILE, PHONE = ROOT / "docs/test-vectors.json", ROOT / "edge_client/phone"
+VECTORS_FILE, PHONE = ROOT / "docs/reference/test-vectors.json", ROOT / "edge_client/phone"
 VECTORS = json.loads(VECTORS_FILE.read_text())
 
 UNDER_NODE = """
