@@ -33,7 +33,8 @@ def test_the_broker_gets_all_the_files_allowed_and_too_few_are_named(hard, fleet
     fleet.enrol(*fleet.credentials([f"pi{index}" for index in range(20)]))
     script = f"""
 import resource, psutil
-from edgemapo.aggregator import fleet, mosquitto
+from edgemapo.aggregator import fleet
+from edgemapo.aggregator.brokers import mosquitto
 resource.setrlimit(resource.RLIMIT_NOFILE, (30, {hard}))
 with mosquitto.running_mosquitto(fleet.Fleet({str(fleet.folder)!r})):
     print(*(p.rlimit(psutil.RLIMIT_NOFILE)[0] for p in psutil.Process().children() if p.name() == "mosquitto"))
