@@ -38,19 +38,19 @@ lock: .venv/full
 	$(BIN)/python -m pip list --format=freeze --exclude edgemapo --exclude pip > requirements.lock
 
 benchmark: .venv/full
-	$(BIN)/python benchmarks/against_flower.py $(OPTIONS)
+	$(BIN)/python -m benchmarks.against_flower $(OPTIONS)
 
 slow-link: .venv/full
-	$(BIN)/python benchmarks/slow_link.py $(OPTIONS)
+	$(BIN)/python -m benchmarks.slow_link $(OPTIONS)
 
 endurance: .venv/full
-	$(BIN)/python benchmarks/endurance.py $(OPTIONS)
+	$(BIN)/python -m benchmarks.endurance $(OPTIONS)
 
 scale: .venv/full
-	$(BIN)/python benchmarks/scale.py $(OPTIONS)
+	$(BIN)/python -m benchmarks.scale $(OPTIONS)
 
 learning: .venv/full
-	$(BIN)/python benchmarks/learning.py $(OPTIONS)
+	$(BIN)/python -m benchmarks.learning $(OPTIONS)
 
 demo-bundle: .venv/full
 	$(BIN)/edgemapo export motion --out simulation/demo_data/motion.bundle

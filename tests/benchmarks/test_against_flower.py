@@ -1,22 +1,17 @@
 import json
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from benchmarks.shared.watching import started, watch
 from support.processes import program
-
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 @pytest.mark.slow
-def test_both_sides_run_and_are_compared():
+def test_both_sides_run_and_are_compared(run_benchmark):
     program("mosquitto")
     options = ["--models", "mlp-200k", "--engines", "onnx", "--rounds", "3", "--json"]
-    result = subprocess.run(
-        [sys.executable, BENCHMARKS / "against_flower.py", *options], capture_output=True, text=True
-    )
+    result = run_benchmark("against_flower", *options)
     assert result.returncode == 0, result.stderr
     found = json.loads(result.stdout)
     flower, ours = (found["measurements"]["mlp-200k"][side] for side in ("flower", "onnx"))
@@ -26,10 +21,7 @@ def test_both_sides_run_and_are_compared():
     assert found["ratios"][0]["value"] == flower["peak_rss_bytes"] / ours["peak_rss_bytes"]
 
 
-def test_the_probe_counts_children(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    from watching import started, watch
-
+def test_the_probe_counts_children(tmp_path):
     child = "import sys; held = b'x' * (200 << 20); sys.stdin.read()"  # ends with its parent's pipe
     parent = f"import subprocess as s, sys; s.Popen([sys.executable, '-c', {child!r}], stdin=s.PIPE).wait()"
     with started([sys.executable, "-c", parent], tmp_path / "parent", {}) as watched:

@@ -1,5 +1,4 @@
 import importlib
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,14 +13,13 @@ from support.task import blobs
 @pytest.fixture
 def bench(monkeypatch, tmp_path, bundle):
     """The benchmark's modules, with a tiny task whose bundle is already in the cache."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     monkeypatch.setenv("EDGEMAPO_CACHE", str(tmp_path))
-    parts = {name: importlib.import_module(f"learning_{name}") for name in ("tasks", "studies", "faults")}
+    parts = {name: importlib.import_module(f"benchmarks.learning.{name}") for name in ("tasks", "studies", "faults")}
     tasks = parts["tasks"]
     monkeypatch.setitem(tasks.TASKS, "tiny", tasks.Task("tiny", blobs, {"split": "shards", "devices": 10}))
     tasks.cache_folder().mkdir()
     tasks.bundle_path("tiny").write_bytes(bundle.path.read_bytes())
-    return SimpleNamespace(**parts, learning=importlib.import_module("learning"))
+    return SimpleNamespace(**parts, learning=importlib.import_module("benchmarks.learning.__main__"))
 
 
 def test_validation_never_sees_a_test_row(bench):

@@ -1,7 +1,4 @@
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -9,12 +6,11 @@ from support.processes import program
 
 
 @pytest.mark.slow
-def test_a_small_fleet_outlives_its_broker_and_its_aggregator(bundle):
+def test_a_small_fleet_outlives_its_broker_and_its_aggregator(bundle, run_benchmark):
     program("mosquitto")
     k = bundle.layout("default").k
     options = f"--devices 30 --per-round 10 --rounds 12 --k {k} --json --bundle".split()
-    script = Path(__file__).parents[2] / "benchmarks/scale.py"
-    result = subprocess.run([sys.executable, script, *options, bundle.path], capture_output=True, text=True)
+    result = run_benchmark("scale", *options, bundle.path)
     assert result.stdout, result.stderr
     figures = json.loads(result.stdout)
     assert result.returncode == bool(figures["missed"])

@@ -1,27 +1,21 @@
 import json
 import os
 import socket
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
+from benchmarks.slow_link.proxy import Links, Shape
 from edgemapo.core.bundle import Bundle
 from edgemapo.simulation.smartwatch import BUNDLE
 from support.processes import program, until
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 BYTES_PER_S, DELAY_S = 100_000, 0.05
 
 
 @pytest.fixture
-def link(monkeypatch):
+def link():
     """Links that are not yet open, and the server behind them."""
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    from slow_link_proxy import Links, Shape
-
     with (
         socket.create_server(("127.0.0.1", 0)) as server,
         Links(server.getsockname()[1], 2, Shape(8 * BYTES_PER_S, DELAY_S)).running() as links,
@@ -80,7 +74,7 @@ def test_a_second_connection_shares_the_rate(link):
 
 
 @pytest.mark.slow
-def test_both_sides_cross_the_link_and_a_miss_fails():
+def test_both_sides_cross_the_link_and_a_miss_fails(run_benchmark):
     """Flower needs a round or two for so low an accuracy, and we need the bundle first, so the goal is missed."""
     program("mosquitto")
     options = [
@@ -95,7 +89,7 @@ def test_both_sides_cross_the_link_and_a_miss_fails():
         "--only-defaults",
         "--json",
     ]
-    result = subprocess.run([sys.executable, BENCHMARKS / "slow_link.py", *options], capture_output=True, text=True)
+    result = run_benchmark("slow_link", *options)
     assert result.returncode == 1 and result.stdout, result.stderr
     found = json.loads(result.stdout)
     (flower,), (ours,) = found["runs"].values()

@@ -1,0 +1,1 @@
+"""Memory, time and traffic, beside Flower with PyTorch."""

@@ -1,0 +1,1 @@
+"""Accuracy and fairness of each method on public data."""

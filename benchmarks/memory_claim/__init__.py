@@ -1,0 +1,1 @@
+"""The reference models' peak memory in training."""

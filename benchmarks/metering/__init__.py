@@ -1,0 +1,1 @@
+"""What the meters cost a device."""

@@ -1,0 +1,1 @@
+"""One aggregator with a large fleet."""

@@ -1,0 +1,1 @@
+"""The time to a given accuracy over a slow link, beside Flower."""
