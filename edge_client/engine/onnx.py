@@ -8,6 +8,10 @@ import onnxruntime
 
 from ..data.table import Array
 
+# `core` turns telemetry off before the import. This is for a user's program that imported onnxruntime before edgemapo:
+# it is too late to stop the library's start-up event, but nothing about our sessions is recorded.
+onnxruntime.disable_telemetry_events()
+
 
 @cache
 def _share_one_arena() -> None:

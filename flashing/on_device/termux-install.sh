@@ -22,7 +22,7 @@ if ! python -P -c 'import xxhash' 2>/dev/null; then
     pkg install -y clang && python -m pip install --upgrade --no-deps --target "$root/built" 'xxhash>=3' ||
         fail "xxhash did not build. Check the internet connection, $again"
 fi
-python -P -c 'import onnxruntime, PIL.Image, edgemapo.edge_client.client' ||
+python -P -c 'import edgemapo.edge_client.client, edgemapo.edge_client.engine.onnx, PIL.Image' ||
     fail "The client does not load. Run 'pkg upgrade', $again"
 
 sh "$source/service.sh" stop
