@@ -1,4 +1,7 @@
-"""Memory, as the kernel counts it."""
+"""Memory, as the kernel counts it.
+
+Linux is read through /proc, so kits need no psutil. It is imported only on systems without /proc, such as a Mac.
+"""
 
 import os
 import resource
@@ -36,8 +39,21 @@ def lifetime_peak_bytes() -> int:
     return status_bytes("VmHWM") or unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def resident_bytes(root: Path = Path("/")) -> int:
+    """What this process holds now."""
+    if not (root / "proc").is_dir():
+        import psutil
+
+        return psutil.Process().memory_info().rss
+    return status_bytes("VmRSS") or lifetime_peak_bytes()
+
+
 def available_bytes(root: Path = Path("/")) -> int | None:
     """What this process can still take before the machine, or a control group around it, runs out."""
+    if not (root / "proc").is_dir():
+        import psutil
+
+        return psutil.virtual_memory().available
     kib = _number(_read(root / "proc/meminfo"), b"MemAvailable:")
     room = [] if kib is None else [1024 * kib]
     groups = dict(line.split(":", 2)[1:] for line in _read(root / "proc/self/cgroup").decode().splitlines())

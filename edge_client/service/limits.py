@@ -1,7 +1,7 @@
 """When a device should sit out."""
 
 from ...core.errors import DeclinedError
-from ..meters.memory import available_bytes, lifetime_peak_bytes, status_bytes
+from ..meters.memory import available_bytes, resident_bytes
 from ..meters.sensors import Condition
 from .kit import Options
 
@@ -13,7 +13,7 @@ _COOLED_BY_C = 5
 def check_memory(run_bytes: int, budget_mib: int) -> None:
     """Decline a run that would add `run_bytes`, before any of it is fetched or allocated."""
     needed = round(_SLACK * run_bytes) + _ENGINE_BYTES
-    total = (status_bytes("VmRSS") or lifetime_peak_bytes()) + needed
+    total = resident_bytes() + needed
     fix = "Export a smaller model, or with fewer --batch-rows."
     if budget_mib and total > budget_mib << 20:
         raise DeclinedError(f"This run needs an estimated {total >> 20} MiB, over the budget of {budget_mib}. {fix}")
@@ -27,10 +27,10 @@ class Comfort:
 
     def check(self, condition: Condition) -> None:
         """Once too hot, a device waits until it is clearly cooler, so that it does not flap."""
-        hottest_c = self._options.max_temperature_c - _COOLED_BY_C * self._hot
+        resume_c = self._options.max_temperature_c - _COOLED_BY_C
+        hottest_c = resume_c if self._hot else self._options.max_temperature_c
         self._hot = condition.temperature_c is not None and condition.temperature_c >= hottest_c
         if self._hot:
-            resume_c = self._options.max_temperature_c - _COOLED_BY_C
             raise DeclinedError(f"Too hot: {condition.temperature_c:.0f} °C. It goes on below {resume_c:.0f} °C.")
         if condition.battery_percent is not None and condition.battery_percent < self._options.min_battery_percent:
             raise DeclinedError(f"The battery is at {condition.battery_percent}%. It goes on once plugged in.")
