@@ -107,7 +107,8 @@ class Journal:
         self._handler.handle(logging.makeLogRecord({"msg": text}))
 
     def _record(self, cause: str, detail: str, when: str) -> None:
-        self._write(f"Crashed{' ' * bool(when)}{when}: {cause}\n{detail}".strip())
+        heading = f"Crashed {when}" if when else "Crashed"
+        self._write(f"{heading}: {cause}\n{detail}".strip())
         self._last_crash = f"{time.strftime('%Y-%m-%d %H:%M')} {cause}"[:_CRASH_LETTERS]
         with suppress(OSError):  # the card may be full
             self._crash.write_text(self._last_crash, errors="replace")

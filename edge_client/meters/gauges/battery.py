@@ -92,5 +92,7 @@ def termux(machine: Machine) -> Gauge:
         volts = _NOMINAL_VOLTS if assumed else _volts(status)
         return [volts * _amps(status)] if volts else None
 
-    caveat = _CAVEAT + f" It assumes {_NOMINAL_VOLTS} V; Termux:API reports the voltage from 0.51." * assumed
+    caveat = _CAVEAT
+    if assumed:
+        caveat += f" It assumes {_NOMINAL_VOLTS} V; Termux:API reports the voltage from 0.51."
     return Gauge(EnergySource("termux", _COVERS, estimated=assumed), read, 5.0, _RESOLUTION_S, caveat=caveat)
