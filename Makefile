@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+UV := $(or $(shell command -v uv),.venv-uv/bin/uv)
+# Only wheels, so nothing is compiled. ExecuTorch needs one package that has none, and that one is pure Python.
+INSTALL := "$(UV)" pip install --quiet --python $(BIN)/python --constraint requirements.lock \
+	--only-binary :all: --no-binary edgemapo --no-binary antlr4-python3-runtime
 PHONE := edge_client/phone
 
 .PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark scale endurance slow-link learning
@@ -12,7 +15,7 @@ demo: .venv/plain
 setup: .venv/full
 
 test: .venv/full
-	$(BIN)/pytest -m "not slow and not boot"
+	$(BIN)/pytest -m "not slow and not boot" --numprocesses 2 --dist worksteal
 
 test-all: .venv/full
 	$(BIN)/pytest -m "not boot" $(TESTS)
@@ -34,8 +37,9 @@ lint: .venv/full $(PHONE)/node_modules
 phone: $(PHONE)/node_modules
 	cd $(PHONE) && npm run --silent build
 
-lock: .venv/full
-	$(BIN)/python -m pip list --format=freeze --exclude edgemapo --exclude pip > requirements.lock
+lock: | $(filter .venv-uv/%,$(UV))
+	"$(UV)" pip compile --quiet --upgrade --all-extras --no-header --no-annotate \
+		--python-version $$(cat .python-version) --output-file requirements.lock pyproject.toml
 
 benchmark: .venv/full
 	$(BIN)/python -m benchmarks.against_flower $(OPTIONS)
@@ -59,11 +63,21 @@ $(PHONE)/node_modules: $(PHONE)/package-lock.json
 	cd $(PHONE) && npm ci --no-audit --no-fund
 	touch $@
 
-.venv/plain: pyproject.toml requirements.lock
-	$(PYTHON) -m venv .venv
+# From outside the checkout, where pyenv would obey .python-version and may lack that Python.
+.venv-uv/bin/uv:
+	cd / && $(PYTHON) -m venv "$(CURDIR)/.venv-uv"
+	.venv-uv/bin/python -m pip install --quiet --disable-pip-version-check --only-binary :all: uv
+
+# uv finds the Python that .python-version names, or downloads it.
+.venv/empty: .python-version | $(filter .venv-uv/%,$(UV))
+	"$(UV)" venv --quiet --clear --no-project --python $$(cat .python-version) .venv
+	mkdir .venv/for-editors && ln -s ../.. .venv/for-editors/edgemapo
+	touch $@
+
+.venv/plain: .venv/empty pyproject.toml requirements.lock
 	$(INSTALL) --editable .
 	touch $@
 
 .venv/full: .venv/plain
-	$(INSTALL) --editable '.[export,dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@

@@ -1,7 +1,12 @@
 """The failures that are not bugs."""
 
 import difflib
+import shlex
+import sys
 from collections.abc import Iterable
+from typing import Literal
+
+from . import VERSION
 
 
 class UserError(Exception):
@@ -29,3 +34,13 @@ def check_known(word: str, known: Iterable[str], what: str) -> None:
         close = difflib.get_close_matches(word, known, 1)
         fix = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."
         raise UserError(f"{word!r} is not {what}. {fix}")
+
+
+def install_hint(extra: Literal["export", "executorch"]) -> str:
+    """A sentence with the command that adds an extra's libraries to this installation.
+
+    It names this very Python, which has pip and edgemapo already. So pip fetches only the libraries, whether edgemapo
+    came from a checkout, a wheel, a git URL or `uv tool install`.
+    """
+    command = [sys.executable, "-m", "pip", "install", f"edgemapo[{extra}]=={VERSION}"]
+    return f"Install the {extra} extra with: {shlex.join(command)}"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 from ..core.bundle import Bundle, Manifest, write_bundle
-from ..core.errors import UserError, check_known
+from ..core.errors import UserError, check_known, install_hint
 from ..core.files import PathLike
 from ..core.method.seeds import Floats
 from ..core.user_code import find_function
@@ -69,6 +70,8 @@ def export(
         raise UserError(f"weight_bits is {weight_bits}. It must be from 2 to 16.")
     for engine in (engines := engines or ["onnx"]):
         check_known(engine, ENGINES, "an engine")
+    if "executorch" in engines and not find_spec("executorch"):
+        raise UserError(f"ExecuTorch is not installed. {install_hint('executorch')}")
     own_loss = find_function(loss, "loss") if isinstance(loss, str) else loss
     with _seeded_on_one_thread(seed):
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)

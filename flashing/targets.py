@@ -16,7 +16,7 @@ from .kit import Kit, archive_bytes, linux_kit, size_bytes, write_archive, write
 from .on_device.install import MANIFEST_FILE
 from .partitions import InImage, Mounted, boot_extent, copy_image
 from .ssh import Host
-from .wheels import PYTHONS, Platform
+from .wheels import DEFAULT_PYTHON, Platform
 
 _BOOT_LABELS = ("bootfs", "system-boot")
 _SPARE_BYTES = 1 << 19  # for whole clusters, and for the first boot's log
@@ -65,7 +65,7 @@ def plan(target: str, request: Request, *, out: Path | None = None, ssh_config: 
 
 
 def _folder(folder: Path, request: Request) -> FlashPlan:
-    platform, kit = request.kit(PYTHONS[-1])
+    platform, kit = request.kit(DEFAULT_PYTHON)
     _check_room(folder, _free_bytes(folder), size_bytes(kit))
 
     def write() -> None:

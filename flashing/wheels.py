@@ -16,7 +16,7 @@ from ..core.errors import UserError
 # Without their dependencies: onnxruntime declares several that only its offline tools import.
 LIBRARIES = ("msgpack", "numpy", "onnxruntime", "paho-mqtt", "xxhash", "pillow")
 # The runtime links to its CUDA backend, so it needs these files to load even on a Pi. The rest is for export.
-_EXECUTORCH = ["executorch==1.6.*", "nvidia-cuda-runtime==13.*"]
+_EXECUTORCH = ["executorch==1.7.*", "nvidia-cuda-runtime==13.*"]
 _EXECUTORCH_FILES = (
     "*.dist-info/licenses/*",
     "executorch/extension/pybindings/*.so",
@@ -24,7 +24,8 @@ _EXECUTORCH_FILES = (
     "executorch/backends/cuda/libaoti_cuda_shims.so",
     "nvidia/*/lib/libcudart.so.*",
 )
-PYTHONS = ("3.11", "3.12", "3.13")
+PYTHONS = ("3.11", "3.12", "3.13", "3.14")
+DEFAULT_PYTHON = "3.13"  # the newest Pi OS has it
 MACHINES = ("aarch64", "x86_64")
 _GLIBC_MINORS = range(17, 37)  # up to Bookworm's, the oldest system supported
 
@@ -75,10 +76,10 @@ def _trimmed(wheel: Path, patterns: tuple[str, ...]) -> Path:
 
 def _download(wanted: list[str], platform: Platform, folder: str) -> None:
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in _GLIBC_MINORS)]
-    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", folder]
+    command = [sys.executable, "-P", "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", folder]
     command += ["--disable-pip-version-check", "--implementation=cp", f"--python-version={platform.python}"]
     command += [f"--platform={tag}_{platform.machine}" for tag in reversed(tags)]
     result = subprocess.run([*command, *wanted], capture_output=True, text=True)
     if result.returncode:
         cause = result.stderr.strip().rpartition("\n")[2]
-        raise UserError(f"Cannot fetch the wheels for {platform}: {cause}. The first flash needs pip and the internet.")
+        raise UserError(f"Cannot fetch the wheels for {platform}: {cause}. The first flash needs the internet.")

@@ -2,10 +2,11 @@
 
 import importlib
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Protocol
 
 from ...core.bundle import Bundle, graph_member
-from ...core.errors import UserError, check_known
+from ...core.errors import UserError, check_known, install_hint
 from ..data.table import Array
 
 _ADAPTERS = {"onnx": ("onnx", "OnnxGraph"), "executorch": ("executorch", "ExecuTorchGraph")}
@@ -22,7 +23,9 @@ def load_engine(engine: str) -> Callable[[bytes, int], Graph]:
     try:
         return getattr(importlib.import_module(f".{module}", __package__), adapter)
     except ImportError as error:
-        fix = f"Flash again with --set engine={engine}, or install it as docs/reference/engines.md says."
+        fix = f"Flash again with --set engine={engine}."
+        if engine == "executorch" and find_spec("pip"):  # a kit has no pip
+            fix += f" Not running from a kit? {install_hint('executorch')}"
         raise UserError(f"The engine {engine} does not load: {error}. {fix}") from None
 
 

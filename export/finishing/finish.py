@@ -1,11 +1,12 @@
 """A run's model, taken out of its folder."""
 
 import logging
+from importlib.util import find_spec
 from pathlib import Path
 
 from ...aggregator.store.database import read_run
 from ...aggregator.store.history import History
-from ...core.errors import UserError
+from ...core.errors import UserError, install_hint
 from ...core.files import PathLike
 from ...edge_client.predict import Predictor
 
@@ -52,16 +53,23 @@ def finish(
     if ".pte" in paths and model is None:
         from ...models import TASKS
 
-        advice = "A .pte file is made from your module. Name it with --model file.py:function."
         if trained.bundle.manifest.name in TASKS:
             model = trained.bundle.manifest.name
-        elif len(paths) == 1:
+    if ".pte" in paths and (advice := _why_no_pte(model)):
+        if len(paths) == 1:
             raise UserError(advice)
-        elif (stale := paths.pop(".pte")).exists():
+        if (stale := paths.pop(".pte")).exists():
             raise UserError(f"{stale} would be left holding an older model. {advice}")
-        else:
-            log.warning("Leaving out %s. %s", stale, advice)
+        log.warning("Leaving out %s. %s", stale, advice)
     if not trained.round:
         log.warning("These are the initial weights of %s, before any round.", run)
     write_files(trained, paths, model, pte_rows)
     return list(paths.values())
+
+
+def _why_no_pte(model: object) -> str | None:
+    if not find_spec("executorch"):
+        return f"A .pte file needs ExecuTorch. {install_hint('executorch')}"
+    if model is None:
+        return "A .pte file is made from your module. Name it with --model file.py:function."
+    return None
