@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 from ..core.bundle import Bundle
 from ..core.errors import UserError
@@ -20,13 +20,16 @@ from .fleet_status import StatusKeeper
 from .phones.watching import welcoming_phones
 from .report import report
 from .reporting.dashboard import Dashboard, showing
+from .round_record import OnRound, RoundNotifier, check_on_round
 from .rounds.course import Aggregator
+from .setting_keywords import SettingKeywords
+from .settings import resolve
 from .store.database import write_run
 from .timetable import parse_every, parse_until, set_timetable
 
 log = logging.getLogger(__name__)
 
-Watch = Callable[[Aggregator], None]
+OnTick = Callable[[Aggregator], None]
 _RIVAL_S = 1.0
 
 
@@ -55,6 +58,15 @@ def _check_alone(link: Link) -> None:
     list(link.receive_all(timeout_s=0))
 
 
+def check_options(
+    bundle: PathLike, *, every: str | None, until: str | None, **settings: Unpack[SettingKeywords]
+) -> None:
+    """Refuse now what `serve` would refuse later, when it runs as a service and nobody is looking."""
+    resolve(Bundle(bundle), dict(settings))
+    parse_every(every or 0)
+    parse_until(until or "never")
+
+
 def serve(
     bundle: PathLike,
     out: PathLike,
@@ -67,25 +79,27 @@ def serve(
     every: str | float | None = None,
     until: str | float | None = None,
     dashboard: Dashboard | None = None,
-    watch: Watch | None = None,
-    on_tick: Watch | None = None,
-    **settings: Any,
+    on_round: OnRound | None = None,
+    on_tick: OnTick | None = None,
+    **settings: Unpack[SettingKeywords],
 ) -> dict[str, Any]:
     """Run the rounds, or resume those in `out`, and return the report.
 
     With neither a `fleet` folder nor a `broker` URL, a broker starts on loopback at `port`.
     Rounds start at least `every` apart, such as "10m". `until` ends the run: "7d", "06:00", a date, or "95%".
     With `dashboard`, the live page and the Prometheus endpoint are served there.
-    `watch` is called after each committed round and evaluation, and `on_tick` at least five times a second;
-    either can end the run by raising.
+    `on_round` is given a `RoundRecord` after each committed round. If it raises, the run stops, the exception
+    reaches the caller, and the same call resumes with the next round.
+    `on_tick` is for edgemapo's own use: it is given the aggregator's internals at least five times a second.
     """
+    check_on_round(on_round)
     if fleet and broker:
         raise UserError("Give --fleet or --broker, not both. `fleet init --external` ties a fleet to your broker.")
     timetable = None if every is None else parse_every(every), None if until is None else parse_until(until)
     opened, members = Bundle(bundle), Fleet(fleet) if fleet else None
     table = read_table(test_data, opened.manifest.rows) if test_data else None
     with ExitStack() as stack:
-        store = stack.enter_context(write_run(out, opened, settings))
+        store = stack.enter_context(write_run(out, opened, dict(settings)))
         set_timetable(store, *timetable, rounds_chosen=settings.get("rounds") is not None)
         if members:
             address = stack.enter_context(fleet_broker(members))
@@ -101,8 +115,8 @@ def serve(
             store,
             lambda name, payload: link.publish(down_topic(address.prefix, name), payload),
             test_data=table,
-            watch=watch,
         )
+        notifier = RoundNotifier(aggregator, out, on_round)
         stack.enter_context(link)
         if broker or (members and members.facts.external):
             _check_alone(link)
@@ -120,6 +134,7 @@ def serve(
                         if not plugs.receive(topic, payload, aggregator.switchboard, time.monotonic()):
                             aggregator.switchboard.receive(topic.rpartition("/")[2], payload, time.monotonic())
             aggregator.tick(time.monotonic())
+            notifier.notify()
             if keeper:
                 keeper.tick(time.monotonic())
             if on_tick:

@@ -1,1 +1,1 @@
-"""Thin commands, and the demo and simulator, which wire both sides together."""
+"""The `edgemapo` command: its options, what it prints, and one file for each command."""

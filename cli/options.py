@@ -16,6 +16,9 @@ RunOut = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. An 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 TestData = Annotated[Path | None, typer.Option(metavar="FILE", help="A common test set.")]
+ShowDashboard = Annotated[bool, typer.Option(help="Serve the live dashboard, and /metrics for Prometheus.")]
+DashboardPort = Annotated[int | None, typer.Option(help="Its port.", show_default="8765, or any if that is taken")]
+DashboardHost = Annotated[str, typer.Option(help="The address that it listens on. It has no password.")]
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 from ..core.errors import UserError
 from ..core.files import PathLike
@@ -24,10 +24,22 @@ from .meters.energy import find_meter
 from .meters.meter import Meter
 from .meters.sensors import Sensors
 from .service.health import Journal
-from .service.kit import Options, read_kit
+from .service.kit import Engine, Options, read_kit
 from .service.watchdog import Watchdog
 from .service.workspace import LocalWorkspace
 from .state import StateFolder
+
+
+class ClientKeywords(TypedDict, total=False):
+    """The fields of `Options` that a caller may override. A test keeps the two in step."""
+
+    engine: Engine
+    threads: int
+    meter: str
+    shunt_ohms: float
+    memory_budget_mib: int
+    max_temperature_c: float
+    min_battery_percent: int
 
 
 def device_link(address: Address, name: str, patience_s: float | None, will: Delivery | None = None) -> Link:
@@ -46,7 +58,7 @@ def client(
     ca: PathLike | None = None,
     wait_s: float | None = None,
     one_run: bool = False,
-    **overrides: Any,
+    **overrides: Unpack[ClientKeywords],
 ) -> None:
     """Be a device: train in every run that the broker carries or, with `once`, until one ends.
 

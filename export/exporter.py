@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from ..edge_client.data.table import Table
 from ..edge_client.engine.loading import ENGINES
 from ..models import TASKS
 from .checking import Checker, example_batch
+from .data_keywords import DataKeywords
 from .graphs import make_graphs, refusal
 from .onnx.memory import scratch_bytes
 from .projection import calibration, layouts
@@ -53,15 +54,9 @@ def export(
     engines: Collection[str] | None = None,
     seed: int = 0,
     weight_bits: int | None = None,
-    **reading: Any,
+    **reading: Unpack[DataKeywords],
 ) -> Bundle:
-    """Write the bundle of `model`: a module, a built-in name, or `file.py:function`.
-
-    `data` is a sample of the devices' rows, which a built-in model can do without; `reading` says how to read it.
-    `loss(output, y)` replaces cross-entropy or squared error. B has about `k` numbers, and `sweep` lists other
-    sizes to offer, for `profile` and `experiment`. ONNX graphs are always made, since the aggregator runs them.
-    `weight_bits` rounds the initial weights, which shrinks the bundle. It suits random ones, and harms pretrained ones.
-    """
+    """The work of `edgemapo.export_model`, which describes the arguments."""
     task = TASKS.get(model) if isinstance(model, str) else None
     batch_rows = (task.batch_rows if task else 32) if batch_rows is None else batch_rows
     if min(batch_rows, 1 if k is None else k, *(sweep or ())) < 1:

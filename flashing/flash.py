@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from ..aggregator.fleet.folder import Fleet
 from ..core.errors import UserError, check_known
@@ -11,6 +11,18 @@ from ..core.files import PathLike
 from .device import OPTIONS, DeviceSetup, client_options
 from .device_list import read_list
 from .targets import FlashPlan, Request, plan
+
+
+class DeviceKeywords(TypedDict, total=False):
+    """The fields of `DeviceSetup` that `flash` takes as keywords. A test keeps the two in step."""
+
+    data: PathLike | None
+    data_path: str | None
+    hostname: str | None
+    wifi: str | None
+    wifi_password: str | None
+    wifi_country: str | None
+    ssh_key: PathLike | None
 
 
 def flash(
@@ -26,15 +38,15 @@ def flash(
     options: Mapping[str, Any] | None = None,
     dry_run: bool = False,
     done: Callable[[str, FlashPlan], None] = lambda name, plan: None,
-    **settings: Any,
+    **setup: Unpack[DeviceKeywords],
 ) -> dict[str, FlashPlan]:
     """Flash `name`, or every device of `device_list`. Every device is checked before the first is written.
 
-    `settings` are the fields of `Device`, and `options` those of the client's `Options`; a list's cells overrule
+    `setup` describes the device, and `options` are fields of the client's `Options`; a list's cells overrule
     both. `{name}` in a path or host name stands for each device's name. `done` hears of each device in turn.
     """
     the_fleet = Fleet(Path(fleet))
-    shared = {key: value for key, value in {"target": target, "out": out, **settings}.items() if value is not None}
+    shared = {key: value for key, value in {"target": target, "out": out, **setup}.items() if value is not None}
     planned: list[tuple[Request, FlashPlan]] = []
     for row in _rows(name, device_list):
         chosen = client_options({**(options or {}), **{key: row.pop(key) for key in OPTIONS if key in row}})

@@ -3,22 +3,28 @@
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from ..aggregator.brokers.child import Child
 from ..aggregator.brokers.embedded import free_port
 from ..aggregator.reporting.dashboard import Dashboard
+from ..aggregator.round_record import OnRound
 from ..aggregator.rounds.course import Aggregator
-from ..aggregator.serve import Watch, serve
+from ..aggregator.serve import serve
+from ..aggregator.setting_keywords import SettingKeywords
 from ..core.errors import UserError
 from ..core.files import PathLike
 from .smartwatch import BUNDLE, smartwatch
 
 
 def demo(
-    out: PathLike, *, dashboard: Dashboard | None = None, watch: Watch | None = None, **settings: Any
+    out: PathLike,
+    *,
+    dashboard: Dashboard | None = None,
+    on_round: OnRound | None = None,
+    **settings: Unpack[SettingKeywords],
 ) -> dict[str, Any]:
     """Train the motion model, and return the report. `out/devices` gets each device's data, state and log."""
     table, port, folder = smartwatch(), free_port(), Path(out, "devices")
@@ -53,4 +59,4 @@ def demo(
         settings["min_devices"] = settings.get("min_devices") or len(owners)
         if settings["min_devices"] > len(owners):
             raise UserError(f"The demo has {len(owners)} devices. Lower min_devices.")
-        return serve(BUNDLE, out, port=port, dashboard=dashboard, watch=watch, on_tick=supervise, **settings)
+        return serve(BUNDLE, out, port=port, dashboard=dashboard, on_round=on_round, on_tick=supervise, **settings)

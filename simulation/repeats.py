@@ -3,16 +3,34 @@
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from joblib import Parallel, cpu_count, delayed
 
+from ..aggregator.setting_keywords import SettingKeywords
 from ..core.errors import UserError
 from ..core.files import PathLike
 from ..edge_client.data.table import Table
-from .simulator import check_threads, simulate
+from .network import AlterUpdate, Duration
+from .simulator import AlterData, check_threads, simulate
 
 MAX_REPEATS = 1000
+
+
+class SimulationKeywords(SettingKeywords, total=False):
+    """The keywords of `simulate` that `repeat` passes on. A test keeps the two in step."""
+
+    label: str | None
+    devices: int | None
+    split: str | None
+    shards: int | None
+    concentration: float | None
+    baselines: bool
+    threads: int | None
+    alter_data: AlterData | None
+    alter_update: AlterUpdate | None
+    duration_s: Duration | None
+    test_data: PathLike | Table | None
 
 
 def repeat(
@@ -21,24 +39,24 @@ def repeat(
     out: PathLike,
     repeats: int,
     *,
-    seed: int | None = None,
-    threads: int | None = None,
     finished: Callable[[dict[str, Any]], None] = lambda _: None,
-    **options: Any,
+    **options: Unpack[SimulationKeywords],
 ) -> dict[str, Any]:
     """Run or resume `simulate` in `out`/seed-N for `repeats` seeds from `seed` up, on `threads` cores in all.
 
     Returns the reports by folder (`runs`) and their `summary`. `finished` hears of each report.
     """
+    if "on_round" in options:
+        raise UserError("Repeats run in other processes, which cannot call on_round. Use finished, or call simulate.")
     if not 1 <= repeats <= MAX_REPEATS:
         raise UserError(f"--repeats is {repeats}. It must be from 1 to {MAX_REPEATS}.")
     if any(not path.name.startswith(("seed-", ".")) for path in Path(out).glob("*")):
         raise UserError(f"{out} holds something other than repeats. Give a new or empty folder as --out.")
-    cores = check_threads(threads) or cpu_count()
-    processes, first = min(cores, repeats), seed or 0
+    cores = check_threads(options.get("threads")) or cpu_count()
+    processes, first = min(cores, repeats), options.get("seed") or 0
     folders = {each: Path(out, f"seed-{each}") for each in range(first, first + repeats)}
     reports: Any = Parallel(processes, return_as="generator")(
-        delayed(simulate)(bundle, data, folder, seed=each, threads=cores // processes, **options)
+        delayed(simulate)(bundle, data, folder, **{**options, "seed": each, "threads": cores // processes})
         for each, folder in folders.items()
     )
     runs = {}

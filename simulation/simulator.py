@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Unpack
 
 from joblib import cpu_count
 
 from ..aggregator.report import report
+from ..aggregator.round_record import OnRound, RoundNotifier, check_on_round
 from ..aggregator.rounds.course import Aggregator
-from ..aggregator.serve import Watch
+from ..aggregator.serve import OnTick
+from ..aggregator.setting_keywords import SettingKeywords
 from ..aggregator.store.database import write_run
 from ..core.bundle import Bundle
 from ..core.errors import UserError
@@ -46,8 +48,9 @@ def simulate(
     alter_update: AlterUpdate | None = None,
     duration_s: Duration | None = None,
     test_data: PathLike | Table | None = None,
-    watch: Watch | None = None,
-    **settings: Any,
+    on_round: OnRound | None = None,
+    on_tick: OnTick | None = None,
+    **settings: Unpack[SettingKeywords],
 ) -> dict[str, Any]:
     """Run the rounds, or resume those in `out`, and return the report.
 
@@ -55,14 +58,16 @@ def simulate(
     whatever the number of `threads`. `alter_data` and `alter_update` take a device's name and its rows or its
     update, and return what to use instead. `alter_update` is called from several threads. `duration_s` takes a name
     and an answer, and says how long that takes on the simulated clock; with infinity, the device drops out instead.
+    `on_round` and `on_tick` are as in `serve`.
     """
+    check_on_round(on_round)
     dealing, threads = Split(split, devices, shards, concentration), check_threads(threads) or cpu_count()
     opened = Bundle(bundle)
     form = opened.manifest.rows
     table = read_table(data, form, label)
     rows, common = prepare(table, form), read_table(test_data, form, label) if test_data else None
     with (
-        write_run(out, opened, settings, simulated=True) as store,
+        write_run(out, opened, dict(settings), simulated=True) as store,
         ThreadPoolExecutor(threads) as pool,
     ):
         spread = pool.map if threads > 1 else map
@@ -76,9 +81,8 @@ def simulate(
         if store.settings.min_devices > len(shares):
             raise UserError(f"There are {len(shares)} devices. Lower min_devices.")
         network = Network(spread, duration_s)
-        aggregator = Aggregator(
-            store, lambda name, payload: network.mail[name or ""].append(payload), test_data=common, watch=watch
-        )
+        aggregator = Aggregator(store, lambda name, payload: network.mail[name or ""].append(payload), test_data=common)
+        notifier = RoundNotifier(aggregator, out, on_round)
         history, board = aggregator.history, aggregator.switchboard
         trainer, boot = Trainer(opened, store.settings.layout, history.weights), store.fact("attempt", -1) + 2
         for name, share in shares.items():
@@ -88,5 +92,8 @@ def simulate(
         while not aggregator.done:
             network.carry(board)
             aggregator.tick(network.now)
+            notifier.notify()
+            if on_tick:
+                on_tick(aggregator)
         compared = {"baselines": run_baselines(store, rows, shares, spread)} if baselines else {}
     return report(out) | compared

@@ -11,8 +11,9 @@ from typing import Any
 from ...core.errors import DivergedError, UserError
 from ...core.files import PathLike, lock_folder, read_record, write_file
 from ..fleet.folder import Fleet
+from ..round_record import OnRound, check_on_round
 from ..rounds.course import Aggregator
-from ..serve import Watch, serve
+from ..serve import serve
 from ..settings import Settings
 from ..store.database import DATABASE, read_run
 from .plan import Plan, Run, read_plan
@@ -35,11 +36,12 @@ class Ledger:
     format: int = FORMAT
 
 
-def experiment(plan: PathLike, out: PathLike, *, fleet: PathLike, watch: Watch | None = None) -> dict[str, Any]:
+def experiment(plan: PathLike, out: PathLike, *, fleet: PathLike, on_round: OnRound | None = None) -> dict[str, Any]:
     """Run whatever `out` still lacks of `plan`, write the tables there, and return the results.
 
-    `watch` is called after each committed round and evaluation, and can interrupt by raising.
+    `on_round` is as in `serve`. Its record's `run` says which run of the plan the round belongs to.
     """
+    check_on_round(on_round)
     grid, members, out = read_plan(plan), Fleet(fleet), Path(out)
     if (enrolled := len(members.names())) < grid.min_devices:
         raise UserError(
@@ -67,7 +69,7 @@ def experiment(plan: PathLike, out: PathLike, *, fleet: PathLike, watch: Watch |
                 resumed = bool(outcome and outcome.status == "running" and _rounds(folder))
                 record(run, Outcome("running", resumed=resumed))
                 awaited = present.intersection(members.names()) or set(members.names())
-                outcome = _carry_out(grid, run, folder, members, awaited, watch if index else None)
+                outcome = _carry_out(grid, run, folder, members, awaited, on_round)
                 record(run, dataclasses.replace(outcome, resumed=resumed))
             with read_run(folder) as store:
                 present |= participants(store)
@@ -143,7 +145,9 @@ class _RollCall:
             log.info("Still waiting for %s.", missing or "more devices")
 
 
-def _carry_out(plan: Plan, run: Run, folder: Path, fleet: Fleet, awaited: set[str], watch: Watch | None) -> Outcome:
+def _carry_out(
+    plan: Plan, run: Run, folder: Path, fleet: Fleet, awaited: set[str], on_round: OnRound | None
+) -> Outcome:
     wanted = max(len(awaited), plan.min_devices)
     settings = vars(run.settings).copy()
     if run.name == WARM_UP and (folder / DATABASE).exists():
@@ -151,7 +155,14 @@ def _carry_out(plan: Plan, run: Run, folder: Path, fleet: Fleet, awaited: set[st
     while True:
         try:
             chosen: dict[str, Any] = settings | {"min_devices": wanted}
-            serve(plan.bundle.path, folder, fleet=fleet.folder, watch=watch, on_tick=_RollCall(plan, awaited), **chosen)
+            serve(
+                plan.bundle.path,
+                folder,
+                fleet=fleet.folder,
+                on_round=on_round,
+                on_tick=_RollCall(plan, awaited),
+                **chosen,
+            )
             return Outcome("finished")
         except _TooFewError as few:
             if few.ready < plan.min_devices:

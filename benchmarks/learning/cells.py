@@ -142,7 +142,7 @@ def run_cell(
         judge.meet(data)
         return faults.data(name, data)
 
-    hooks: dict[str, Any] = {"alter_data": alter_data, "alter_update": faults.update, "watch": judge.watch}
+    hooks: dict[str, Any] = {"alter_data": alter_data, "alter_update": faults.update, "on_tick": judge.watch}
     hooks["duration_s"] = faults.duration_s
     logging.disable(logging.WARNING)  # the result counts the events
     try:

@@ -13,10 +13,10 @@ from edgemapo.edge_client.commands import as_command
 def main(bundle: str, fleet: str, run: str, models: str, settings: str) -> None:
     def watch(aggregator: Aggregator) -> None:
         history = aggregator.history
-        if not kept_path(Path(models), history.round).exists():  # an evaluation shows the same round again
+        if history.round and not kept_path(Path(models), history.round).exists():  # a round lasts many ticks
             keep(Path(models), history.round, history.weights)
 
-    serve(bundle, run, fleet=fleet, watch=watch, **json.loads(settings))
+    serve(bundle, run, fleet=fleet, on_tick=watch, **json.loads(settings))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..display import progress
+from ..display.progress import progress
 from ..options import Json
 
 
@@ -17,9 +17,9 @@ def experiment(
     json: Json = False,
 ) -> None:
     """Run a grid of runs on the fleet, unattended, and tabulate them by method and board."""
-    from ...aggregator.experiment.running import experiment
+    from ... import experiment
     from ...aggregator.experiment.tables import markdown
 
-    with progress() as watch:
-        results = experiment(plan, out, fleet=fleet, watch=watch)
+    with progress() as on_round:
+        results = experiment(plan, out, fleet=fleet, on_round=on_round)
     print(dumps(results, indent=2) if json else f"{markdown(results)}\nThe tables are in {out}.")

@@ -5,8 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from ...core.errors import UserError
-
 
 def _reading(meaning: str, metavar: str | None = None) -> Any:
     return typer.Option(help=meaning, metavar=metavar, rich_help_panel="Reading the data")
@@ -44,11 +42,9 @@ def export(
     given = {name: value for name, value in locals().items() if value is not None}
     if engine:
         given["engines"] = given.pop("engine")
-    try:
-        from ...export.exporter import export
-    except ModuleNotFoundError as error:
-        raise UserError(f"Exporting needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
-    manifest = export(**given).manifest
+    from ... import export_model
+
+    manifest = export_model(**given).manifest
     print(f"Wrote {out}: {manifest.parameters:,} parameters, trained through {manifest.layouts['default'].k:,}.")
     if columns := manifest.rows.columns:
         kind = f"one of {', '.join(manifest.rows.classes)}" if manifest.rows.classes else "a number"

@@ -1,11 +1,10 @@
-"""`edgemapo finish`."""
+"""The `finish` command."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ...core.errors import UserError
 from ..options import RunPath
 
 
@@ -17,11 +16,7 @@ def finish(
     pte_rows: Annotated[int, typer.Option(help="Rows in the batch that a .pte file takes.")] = 1,
 ) -> None:
     """Write the trained model as safetensors, ONNX or ExecuTorch."""
-    from ...export.finishing.finish import finish
+    from ... import finish
 
-    try:
-        paths = finish(run, out, model=model, round=round, pte_rows=pte_rows)
-    except ModuleNotFoundError as error:
-        raise UserError(f"Finishing needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
-    for path in paths:
+    for path in finish(run, out, model=model, round=round, pte_rows=pte_rows):
         print(f"Wrote {path}.")

@@ -1,4 +1,4 @@
-"""The `flash` command's options."""
+"""The `flash` command."""
 
 import getpass
 import os
@@ -20,6 +20,21 @@ def _refuse(options: Mapping[str, object], target: str) -> None:
     for option, value in options.items():
         if value is not None and value is not False:
             raise UserError(f"{option} does nothing for {target}. Leave it out.")
+
+
+def _flash_termux(fleet: Path, name: str, *, data: Path | None, options: dict[str, str], out: Path | None) -> None:
+    from ... import flash_termux
+    from ..display.phones import show_termux_install
+
+    show_termux_install(flash_termux(fleet=fleet, name=name, data=data, options=options, out=out), out)
+
+
+def _flash_phone(fleet: Path, name: str, *, host: str | None, expires_min: float | None, as_json: bool) -> None:
+    from ...aggregator.phones.invitations import EXPIRES_S, invite
+    from ..display.phones import show_invitation
+
+    expires_s = EXPIRES_S if expires_min is None else 60 * expires_min
+    show_invitation(invite(fleet, name, host=host, expires_s=expires_s), as_json)
 
 
 def flash(
@@ -54,8 +69,8 @@ def flash(
     json: Json = False,
 ) -> None:
     """Put a client on a card, an image, an SSH host, a folder or a phone."""
+    from ... import flash
     from ...flashing.device import WIFI_PASSWORD_VARIABLE
-    from ...flashing.flash import flash
 
     def show(name: str, plan: "FlashPlan") -> None:
         what = f"{name} to {plan.destination}: {plan.system}, {plan.platform}, {plan.kit_bytes / 1e6:.1f} MB."
@@ -74,13 +89,9 @@ def flash(
         if name is None:
             raise UserError("A phone needs a name in the fleet. Give --name.")
         if target == "termux":
-            from ...flashing.flash_termux import flash_termux
-
-            flash_termux(fleet=fleet, name=name, data=data, options=settings, out=out)
+            _flash_termux(fleet, name, data=data, options=settings, out=out)
         else:
-            from ...flashing.flash_phone import flash_phone
-
-            flash_phone(fleet=fleet, name=name, host=host, expires_min=expires_min, json=json)
+            _flash_phone(fleet, name, host=host, expires_min=expires_min, as_json=json)
         return
     _refuse(phone_only, "a card, an image, an SSH host or a folder")
     password = os.environ.get(WIFI_PASSWORD_VARIABLE)

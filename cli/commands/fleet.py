@@ -1,18 +1,14 @@
-"""`edgemapo fleet ...`"""
+"""The `fleet` command and its subcommands."""
 
-import json as json_text
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
+from ...aggregator.reporting.wording import printable
 from ...core.errors import UserError
 from ...core.mqtt.address import PREFIX
-from ..display import printable
+from ..display.fleet import show_status
 from ..options import Json
 
 app = typer.Typer(no_args_is_help=True, help="Credentials, the broker's configuration, and the devices' health.")
@@ -20,6 +16,10 @@ app = typer.Typer(no_args_is_help=True, help="Credentials, the broker's configur
 FleetOption = Annotated[Path, typer.Option(metavar="DIR", envvar="EDGEMAPO_FLEET", help="The fleet's folder.")]
 Name = Annotated[str, typer.Argument(help="A device's name.")]
 _HERE = Path("fleet")
+
+
+def _say_removed(text: str, *, external: bool) -> None:
+    print(f"{text} Now remove its account from your broker." if external else text)
 
 
 @app.command()
@@ -44,7 +44,7 @@ def revoke(name: Name, fleet: FleetOption = _HERE) -> None:
     from ...aggregator.fleet.folder import Fleet
 
     (opened := Fleet(fleet)).revoke(name)
-    print(f"Revoked {name}." + " Now remove its account from your broker." * opened.facts.external)
+    _say_removed(f"Revoked {name}.", external=opened.facts.external)
 
 
 @app.command()
@@ -63,9 +63,7 @@ def plug(
     opened = Fleet(fleet)
     if remove:
         opened.unplug(name)
-        return print(
-            f"Removed the plug of {name}." + " Now remove its account from your broker." * opened.facts.external
-        )
+        return _say_removed(f"Removed the plug of {name}.", external=opened.facts.external)
     added, broker = opened.plug(name, kind, topic), opened.facts.aggregator
     print("Enter these in the plug's MQTT settings, with TLS on:")
     print(f"  host      {broker.hosts[0]}\n  port      {broker.port}")
@@ -91,7 +89,7 @@ def phones(
     """Show or set the port, the hosts and the certificate that phones see."""
     from ...aggregator.fleet.folder import Fleet
     from ...aggregator.phones.site import configure
-    from ...flashing.flash_phone import trust_steps
+    from ..display.phones import trust_steps
 
     site = configure(
         Fleet(fleet), port=port, hosts=host or (), certificate=certificate, key=key, fleet_authority=fleet_authority
@@ -100,28 +98,12 @@ def phones(
     print(trust_steps(site.origin(site.hosts[0]), site.fingerprint))
 
 
-def _ago(moment: float | None) -> str:
-    if moment is None:
-        return "never"
-    seconds = max(0, time.time() - moment)
-    unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("min", 60), ("s", 0)) if seconds >= 2 * pair[1])
-    return f"{seconds / (size or 1):.0f} {unit} ago"
-
-
 @app.command()
 def status(fleet: FleetOption = _HERE, json: Json = False) -> None:
     """Show each device's last contact, version, rows of data and last crash."""
     from ...aggregator.fleet_status import status
 
-    devices = status(fleet)
-    if json:
-        return print(json_text.dumps(devices, indent=2))
-    table = Table("Device", "State", "Last contact", "Version", "Rows", "Last crash", box=box.SIMPLE_HEAD)
-    for name, device in devices.items():
-        state = ": ".join(filter(None, (device["state"], device["reason"])))
-        cells = (name, state, _ago(device["last_contact"]), device["version"], device["rows"], device["last_crash"])
-        table.add_row(*(printable("-" if cell is None else str(cell)) for cell in cells))
-    Console(markup=False, highlight=False).print(table if devices else "No device has been flashed yet.")
+    show_status(status(fleet), json)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..display import printable
+from ...aggregator.reporting.wording import printable
 from ..options import BundlePath, Json
 
 
@@ -18,7 +18,7 @@ def profile(
     json: Json = False,
 ) -> None:
     """Test MAPO's memory claim, on this machine or on every device."""
-    from ...aggregator.fleet.profiling import profile_fleet
+    from ... import profile_fleet
     from ...edge_client.profile.measuring import as_text, profile
 
     if fleet or broker:

@@ -38,9 +38,15 @@ def finish(
     `model` is what was exported: a module, a built-in name or `file.py:function`. A .pte file is made from it, so
     without it a folder gets one only for a built-in task. That file takes batches of exactly `pte_rows`.
     """
+    try:
+        return _finish(run, Path(out), model, round, pte_rows)
+    except ModuleNotFoundError as error:
+        raise UserError(f"Finishing needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
+
+
+def _finish(run: PathLike, out: Path, model: object, round: int | str, pte_rows: int) -> list[Path]:
     from .files import SUFFIXES, write_files
 
-    out = Path(out)
     if out.is_dir() or not (out.suffix or out.exists()):
         paths = {suffix: out / f"model{suffix}" for suffix in SUFFIXES}
     elif out.suffix.lower() in SUFFIXES:

@@ -15,6 +15,7 @@ from edgemapo.core.mqtt.link import Link
 from edgemapo.export.exporter import export
 from edgemapo.simulation.simulator import simulate
 from support.conversation import digests
+from support.hooks import each_round
 from support.processes import progress, refusal, until
 from support.task import NAMES
 
@@ -52,7 +53,7 @@ def test_late_killed_and_frozen_devices(broker, bundle, data_file, processes, tm
             time.sleep(0.1)  # or the run would be over before they had started
 
     settings = {"rounds": 200, "min_devices": 3, "deadline_s": 2, "evaluate_every": 0}
-    result = serve(bundle.path, tmp_path / "run", broker=broker, watch=watch, **settings)
+    result = serve(bundle.path, tmp_path / "run", broker=broker, on_tick=each_round(watch), **settings)
     assert digests(result) == {result["model_digest"]}
     assert all(0 < result["devices"][name]["updates"] < 200 for name in ("ann", "bo", "di"))
     assert result["events"]["late"] >= 1
@@ -92,11 +93,11 @@ def test_rubbish_on_the_wire_is_counted(mosquitto, bundle, data_file, processes,
     processes.client(mosquitto.url, "ann", data_file)
     with Link(Address.from_url(mosquitto.url), "other", ["unused"]) as link:
 
-        def watch(_):
+        def litter(_):
             link.publish("emo/up/ann", b"")
             link.publish("emo/down/ann", b"\xff")
 
-        result = serve(bundle.path, tmp_path / "run", broker=mosquitto.url, watch=watch, rounds=9, min_devices=1)
+        result = serve(bundle.path, tmp_path / "run", broker=mosquitto.url, on_round=litter, rounds=9, min_devices=1)
     assert result["events"]["refused malformed"] >= 5 and digests(result) == {result["model_digest"]}
 
 

@@ -21,6 +21,7 @@ from edgemapo.core.errors import UserError
 from edgemapo.export.finishing.finish import trained_model
 from edgemapo.simulation.simulator import simulate
 from support.conversation import Conversation, digests
+from support.hooks import each_round
 from support.processes import progress, refusal, run, until
 from support.runs import fill, synthetic_run
 from support.task import NAMES, blobs
@@ -60,13 +61,13 @@ def fleet(mosquitto, data_file, processes):
 
 @pytest.mark.slow
 def test_every_spaces_rounds_and_until_keeps_its_first_meaning(fleet, bundle, tmp_path):
-    def crash(aggregator):
-        if aggregator.history.round == 2:
+    def crash(record):
+        if record.round == 2:
             raise KeyboardInterrupt
 
     out, timetable = tmp_path / "run", {"every": "1.5s", "until": "11s"}
     with pytest.raises(KeyboardInterrupt):
-        serve(bundle.path, out, watch=crash, **fleet, **timetable)
+        serve(bundle.path, out, on_round=crash, **fleet, **timetable)
     with read_run(out) as store:
         end = store.fact("until")["time"]
     result = serve(bundle.path, out, **fleet, **timetable)
@@ -118,7 +119,9 @@ def test_finish_takes_the_best_round_or_a_recent_one(bundle, tmp_path):
     def watch(aggregator):
         seen[aggregator.history.round] = aggregator.history.weights.copy()
 
-    result = simulate(bundle.path, blobs(), out, rounds=300, evaluate_every=2, schedule="constant", watch=watch)
+    result = simulate(
+        bundle.path, blobs(), out, rounds=300, evaluate_every=2, schedule="constant", on_tick=each_round(watch)
+    )
     best = max(result["history"], key=lambda point: (round(point["accuracy"], 9), -point["loss"]))["round"]
     assert result["best_round"] == best < 300 and len(list(out.glob("best-*"))) <= 2
     for wanted, number in (("Best", best), (299, 299)):

@@ -17,6 +17,7 @@ from edgemapo.export.exporter import export
 from edgemapo.export.onnx import writer as onnx_writer
 from edgemapo.export.tracing.layers import Noise
 from edgemapo.simulation.simulator import simulate
+from support.hooks import each_round
 from support.task import blobs
 
 zoo = runpy.run_path(str(Path(__file__).with_name("zoo.py")))
@@ -53,7 +54,11 @@ def test_frozen_weights_stay_and_statistics_follow_the_data(tmp_path):
     table = Table(table.x + 50, table.y, table.is_test, table.device)
     bundle = export(module, tmp_path / "b", data=table, sweep=[], batch_rows=64)  # more than one device has
     result = simulate(
-        bundle.path, table, tmp_path / "run", rounds=40, watch=lambda run: seen.append(run.history.weights)
+        bundle.path,
+        table,
+        tmp_path / "run",
+        rounds=40,
+        on_tick=each_round(lambda run: seen.append(run.history.weights)),
     )
     final = dict(zip((tensor.name for tensor in bundle.manifest.tensors), bundle.manifest.views(seen[-1]), strict=True))
     assert (final["1.weight"] == module[1].weight.numpy()).all()
@@ -75,7 +80,7 @@ def test_regression_and_own_losses_learn(loss, tmp_path):
     def watch(run):
         losses.append(run.store.one("SELECT loss FROM rounds ORDER BY round DESC"))
 
-    result = simulate(bundle.path, table, tmp_path / "run", devices=3, rounds=60, watch=watch)
+    result = simulate(bundle.path, table, tmp_path / "run", devices=3, rounds=60, on_tick=each_round(watch))
     assert losses[-1] < losses[0] / 5 and result["accuracy"] is None
 
 

@@ -8,6 +8,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from edgemapo.edge_client.trainer import batches
 from edgemapo.simulation.simulator import simulate
+from support.hooks import each_round
 from support.task import blobs, tiny_model
 
 ROUNDS, STEPS, TABLE = 5, 4, blobs()
@@ -22,7 +23,7 @@ def trained(bundle, out, **settings):
         bundle.path,
         TABLE,
         out,
-        watch=lambda run: seen.append(run.history.weights.copy()),
+        on_tick=each_round(lambda run: seen.append(run.history.weights.copy())),
         **fixed,
         **settings,
     )

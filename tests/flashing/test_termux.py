@@ -155,7 +155,7 @@ def test_a_phone_installs_trains_and_recovers(fleet, phone, termux_python, bundl
 def test_one_command_joins_and_reports_energy(fleet, phone, termux_python, bundle, data_file, processes, tmp_path):
     program("curl")
     phone.add_python(termux_python)
-    command = flash_termux(fleet=fleet.folder, name="ann", data=data_file)
+    command = flash_termux(fleet=fleet.folder, name="ann", data=data_file).command
     run = tmp_path / "run"
     processes.start("serve", bundle.path, "--fleet", fleet.folder, "--out", run, "--rounds=1000000", "--min-devices=1")
     wrong_pin = command.replace(command.partition("sha256//")[2][:43], "A" * 43)

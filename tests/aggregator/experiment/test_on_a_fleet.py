@@ -71,13 +71,13 @@ def test_neither_divergence_nor_a_lost_device_ends_the_grid(fleet, start, plan, 
     start("ann")
     leaver = start("bo")
 
-    def watch(aggregator):
-        if aggregator.settings.rate == 0.01 and aggregator.history.round == 3:
+    def lose_a_device(record):
+        if record.round == 3 and report(record.run)["settings"]["rate"] == 0.01:
             leaver.terminate()
             leaver.wait()
 
     grid = plan('presets = "fedavg"\nrate = [1e6, 0.01, 0.02]\nsteps = 20\nrounds = 6\nwait_s = 12\ndeadline_s = 5')
-    results = experiment(grid, tmp_path / "out", fleet=fleet.folder, watch=watch)
+    results = experiment(grid, tmp_path / "out", fleet=fleet.folder, on_round=lose_a_device)
     assert [each["status"] for each in results["runs"]] == ["diverged", "finished", "finished"]
     assert [each["cohorts_matched"] for each in results["methods"]] == [None, False, False]
     assert not any(each["method"] == results["runs"][0]["method"] for each in results["figures"])

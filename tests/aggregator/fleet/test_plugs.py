@@ -169,13 +169,14 @@ def test_serve_records_what_a_plug_reports(fleet, bundle, data_file, processes, 
                 clients[0].publish(*notification(apower=2.0))
             start("bo")
 
-    def stop(aggregator):
+    def on_tick(aggregator):
+        report_power(aggregator)
         if len(aggregator.store.all(query)) >= 3:
             raise EnoughError
 
     start("ann")
     with ExitStack() as stack, suppress(EnoughError):
-        options = {"rounds": 2000, "min_devices": 2, "on_tick": report_power, "watch": stop}
+        options = {"rounds": 2000, "min_devices": 2, "on_tick": on_tick}
         serve(bundle.path, tmp_path / "run", fleet=fleet.folder, **options)
     with read_run(tmp_path / "run") as store:
         rows = store.all(query)

@@ -11,7 +11,7 @@ from edgemapo.aggregator.reporting.plots import _thinned
 from edgemapo.aggregator.reporting.spreadsheet import write_csv
 from edgemapo.aggregator.store.database import write_run
 from edgemapo.aggregator.store.spending import record_energy
-from edgemapo.cli.display import show_report
+from edgemapo.cli.display.reports import show_report
 from edgemapo.core.errors import UserError
 from edgemapo.core.protocol.messages import EnergySource
 from edgemapo.simulation.simulator import simulate

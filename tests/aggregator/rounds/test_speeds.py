@@ -15,6 +15,7 @@ from edgemapo.core.method.layout import Block, Layout
 from edgemapo.core.protocol.messages import Invitation, Phase, Update
 from edgemapo.simulation.simulator import simulate
 from support.conversation import Conversation, digests
+from support.hooks import each_round
 from support.task import blobs
 
 SLOW = 4  # of 20
@@ -43,11 +44,11 @@ def play(bundle, tmp_path):
             threads=1,
             alter_data=lambda name, data: names.append(name) or data,
             duration_s=duration_s,
-            watch=lambda aggregator: times.append(aggregator.now),
+            on_tick=each_round(lambda aggregator: times.append(aggregator.now)),
             **{"rounds": 60, "evaluate_every": 0} | settings,
         )
         devices = [result["devices"][name] | {"steps": steps[name]} for name in sorted(names)]
-        return result, devices[:SLOW], devices[SLOW:], np.diff(times[:-1])
+        return result, devices[:SLOW], devices[SLOW:], np.diff(times)
 
     return play
 

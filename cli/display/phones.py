@@ -1,25 +1,38 @@
-"""`edgemapo flash phone`: an invitation as a QR code, and the steps to trust the fleet."""
+"""An invitation as a QR code, and the steps that a phone's owner takes."""
 
 import dataclasses
-import json as json_text
+import json
 import time
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import segno
 
-from ..aggregator.phones.invitations import EXPIRES_S, PhoneInvitation, invite
-from ..core.files import PathLike
-from ..core.mqtt.address import is_loopback
+from ...aggregator.phones.invitations import PhoneInvitation
+from ...core.mqtt.address import is_loopback
+from ...flashing.flash_termux import TermuxInstall
 
 
-def print_qr(text: str) -> None:
+def show_invitation(invitation: PhoneInvitation, as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps(dataclasses.asdict(invitation), indent=2))
+    _show_code(invitation.url, invitation)
+    print(trust_steps(invitation.origin, invitation.fingerprint))
+
+
+def show_termux_install(install: TermuxInstall, folder: Path | None) -> None:
+    if install.invitation is None:
+        return print(f"Copy {folder} to the phone, and run this beside it in Termux: {install.command}")
+    _show_code(install.command, install.invitation)
+    print(
+        "Scan the code, copy its text, and paste it into Termux. The phone needs the Termux:API and Termux:Boot apps."
+    )
+
+
+def _show_code(text: str, invitation: PhoneInvitation) -> None:
+    """Show `text` as a QR code and in words, and say how long the invitation in it lasts."""
     segno.make_qr(text, error="L").terminal(compact=True)
-
-
-def print_invitation(invitation: PhoneInvitation, text: str | None = None) -> None:
-    """Show `text`, by default the invitation's URL, as a code and in words."""
-    print_qr(text or invitation.url)
-    print(f"\n{text or invitation.url}\n")
+    print(f"\n{text}\n")
     until = time.strftime("%a %H:%M", time.localtime(invitation.expires_at))
     print(f"This lets one phone join as {invitation.name}, until {until}, while `edgemapo serve --fleet` runs.")
     if is_loopback(urlsplit(invitation.origin).hostname or ""):
@@ -38,15 +51,3 @@ def trust_steps(origin: str, fingerprint: str | None) -> str:
      {fingerprint[:47]}
      {fingerprint[48:]}
   4. Scan the invitation. The page should open with no warning."""
-
-
-def flash_phone(
-    *, fleet: PathLike, name: str, host: str | None = None, expires_min: float | None = None, json: bool = False
-) -> PhoneInvitation:
-    invitation = invite(fleet, name, host=host, expires_s=EXPIRES_S if expires_min is None else 60 * expires_min)
-    if json:
-        print(json_text.dumps(dataclasses.asdict(invitation), indent=2))
-    else:
-        print_invitation(invitation)
-        print(trust_steps(invitation.origin, invitation.fingerprint))
-    return invitation

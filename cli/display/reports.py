@@ -1,74 +1,18 @@
-"""What the terminal shows. Progress goes to stderr, so stdout holds only the result."""
+"""Reports, comparisons and summaries of repeats, as text."""
 
 import json
-import logging
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+import sys
+from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.logging import RichHandler
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from ..aggregator.reporting import wording
-from ..aggregator.reporting.wording import one_line, percent, printable
-
-if TYPE_CHECKING:
-    from ..aggregator.rounds.course import Aggregator
-
-__all__ = ["printable", "progress", "show_comparison", "show_report"]
+from ...aggregator.reporting import wording
+from ...aggregator.reporting.wording import one_line
 
 _MOST_DEVICES_SHOWN = 30
 _MOST_EVENTS_SHOWN = 5
-_LINE_EVERY_S, _LINE_EVERY_SHARE = 5.0, 0.02  # of the time so far, so that a week makes some 400 lines
-
-
-@contextmanager
-def progress() -> Iterator[Callable[["Aggregator"], None]]:
-    """A `watch` that draws a bar on a terminal, and elsewhere writes a line now and then."""
-    from ..aggregator.report import evaluation
-
-    console = Console(stderr=True)
-    columns = (
-        TextColumn("Round"),
-        MofNCompleteColumn(),
-        BarColumn(20),
-        TimeElapsedColumn(),
-        "{task.description}",
-    )
-    bar = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=4)
-    task, shown_at, written_at = bar.add_task("", total=None, visible=False), 0.0, 0.0
-    began = time.monotonic()
-
-    def watch(aggregator: "Aggregator") -> None:
-        nonlocal shown_at, written_at
-        now, round, total = time.monotonic(), aggregator.history.round, aggregator.settings.planned_rounds
-        if now - shown_at < 0.25 and round != total:
-            return
-        shown_at, scores = now, evaluation(aggregator.store)
-        ready = len(aggregator.switchboard.names("ready"))
-        text = f"{ready:,} device{'s' * (ready != 1)}"
-        if scores["accuracy"] is not None:
-            text += f", accuracy {percent(scores['accuracy'])}, worst {percent(scores['worst_accuracy'])}"
-        elif scores["loss"] is not None:
-            text += f", loss {wording.number(scores['loss'])}"
-        bar.update(task, completed=round, total=total, description=text, visible=True)
-        if not console.is_terminal and now - written_at >= max(_LINE_EVERY_S, _LINE_EVERY_SHARE * (now - began)):
-            written_at = now
-            console.print(f"Round {round}{f'/{total}' if total else ''}: {text}")
-
-    root = logging.getLogger()
-    handlers = root.handlers
-    if console.is_terminal:  # so that messages appear above the bar
-        root.handlers = [RichHandler(console=console, show_time=False, show_level=False, show_path=False)]
-    try:
-        with bar:
-            yield watch
-    finally:
-        root.handlers = handlers
 
 
 def show_report(report: dict[str, Any], as_json: bool) -> None:
@@ -106,6 +50,29 @@ def show_comparison(comparison: dict[str, Any], as_json: bool) -> None:
     _plain_console().print(table)
 
 
+def show_repeats(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps(result, indent=2))
+    count = len(result["seeds"])
+    print(f"Mean ± standard deviation over {count} {'seed' if count == 1 else 'seeds'}, on held-out rows.")
+    show_summary(result["summary"], next(iter(result["runs"].values()))["metric"])
+
+
+def show_finished_seed(report: dict[str, Any]) -> None:
+    metric = report["metric"]
+    print(f"Seed {report['settings']['seed']}: {metric} {wording.score(report[metric], metric)}", file=sys.stderr)
+
+
+def show_summary(summary: dict[str, Any], metric: str) -> None:
+    table = Table("Training", metric.capitalize(), "Worst 5%", "Worst device", box=box.SIMPLE_HEAD, pad_edge=False)
+    for way, figures in summary.items():
+        pairs = (figures[key] for key in (metric, "worst_5_percent", f"worst_{metric}"))
+        cells = ([pair["mean"]] if pair["spread"] is None else pair.values() for pair in pairs)
+        texts = (" ± ".join(wording.score(value, metric) for value in cell) for cell in cells)
+        table.add_row(way.replace("_", " ").capitalize(), *texts)
+    Console(highlight=False).print(table)
+
+
 def _plain_console() -> Console:
     return Console(highlight=False, markup=False, emoji=False)
 
@@ -125,7 +92,7 @@ def _show_scores(console: Console, report: dict[str, Any]) -> None:
     labels = ("Worst 5%", "Best 5%", "Variance across devices", "Macro-F1", "Common test set")
     console.print(" ".join(f"{label}: {figures[label]}." for label in labels if label in figures))
     if absent:
-        more = f" and {len(absent) - _MOST_DEVICES_SHOWN} more" * (len(absent) > _MOST_DEVICES_SHOWN)
+        more = f" and {len(absent) - _MOST_DEVICES_SHOWN} more" if len(absent) > _MOST_DEVICES_SHOWN else ""
         console.print(f"Absent from that evaluation: {', '.join(absent[:_MOST_DEVICES_SHOWN])}{more}.")
 
 

@@ -1,0 +1,1 @@
+"""What the terminal shows. Progress goes to stderr, so stdout holds only the result."""
