@@ -8,7 +8,7 @@ import pytest
 
 from support.paths import ROOT
 
-# A folder may import only from those after it. The root's __init__.py stands above them all.
+# A folder may import only from those after it. The public API, in the root's __init__.py, lies just below cli.
 LAYERS = ("cli", "simulation", "flashing", "export", "models", "aggregator", "edge_client", "core")
 NOT_INSTALLED = {"tests", "benchmarks"}
 
@@ -34,11 +34,17 @@ def upward_imports(source, path):
     return found
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", LAYERS[1:])
 def test_a_folder_imports_only_from_those_below_it(layer):
     files = [file for file in (ROOT / layer).rglob("*.py") if "node_modules" not in file.parts]
     assert files
     assert [each for file in files for each in upward_imports(file.read_text(), file.relative_to(ROOT))] == []
+
+
+def test_the_public_api_does_not_import_the_commands():
+    names = [name for _, name in imported_names((ROOT / "__init__.py").read_text(), "edgemapo")]
+    assert any(name.startswith("edgemapo.simulation.") for name in names)
+    assert [name for name in names if name.startswith("edgemapo.cli")] == []
 
 
 def test_every_top_level_package_has_a_place_in_the_order():
