@@ -1,74 +1,27 @@
 """What was last heard from each device, kept in the fleet's folder across runs."""
 
 import dataclasses
-import json
 import logging
-import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack
 from typing import Any
 
 from ..core.errors import UserError
-from ..core.files import PathLike, read_record
+from ..core.files import PathLike
 from ..core.mqtt.address import check_name
 from .fleet.folder import Fleet
 from .rounds.roster import Member
+from .store.sightings import Sighting, open_sightings
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-DATABASE = "status.sqlite"
 _SAVE_S, _SAVE_CONTACT_S = 1.0, 60.0
 
 
-@dataclass(frozen=True)
-class Sighting:
-    """Times are the aggregator's, in Unix seconds."""
-
-    last_contact: float | None = None
-    state: str = "never seen"
-    reason: str = ""
-    version: str | None = None
-    board: str | None = None
-    rows: int | None = None
-    last_crash: str | None = None
-    log: str = ""
-    format: int = FORMAT
-
-
-@contextmanager
-def _opened(fleet: Fleet) -> Iterator[sqlite3.Connection]:
-    """One database, so that a thousand changes are one write. A power cut can lose the last few, and no more."""
-    path, fix = fleet.folder / DATABASE, "Check the free space, or delete it; the devices will report again."
-    try:
-        with closing(sqlite3.connect(path)) as db:
-            if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-                raise UserError(f"{path} was written by a newer edgemapo. Upgrade to read it.")
-            db.execute("PRAGMA synchronous = NORMAL")
-            if not found:
-                db.execute("PRAGMA journal_mode = WAL")
-                db.execute("CREATE TABLE IF NOT EXISTS sightings (name TEXT PRIMARY KEY, json TEXT NOT NULL)")
-                files = fleet.folder.glob("status/*.json")  # where earlier versions kept them
-                _save(db, {file.stem: read_record(Sighting, file, "Delete it.") for file in files})
-                db.execute(f"PRAGMA user_version = {FORMAT}")
-            yield db
-    except sqlite3.DatabaseError as error:
-        raise UserError(f"Cannot use {path}: {error}. {fix}") from None
-
-
-def _save(db: sqlite3.Connection, sightings: dict[str, Sighting]) -> None:
-    with db:
-        rows = ((name, json.dumps(vars(sighting))) for name, sighting in sightings.items())
-        db.executemany("REPLACE INTO sightings VALUES (?, ?)", rows)
-
-
 def _sightings(fleet: Fleet) -> defaultdict[str, Sighting]:
-    with _opened(fleet) as db:
-        rows = db.execute("SELECT name, json FROM sightings")
-        return defaultdict(Sighting, {name: Sighting(**json.loads(text)) for name, text in rows})
+    with open_sightings(fleet.folder) as sightings:
+        return defaultdict(Sighting, sightings.by_device())
 
 
 class StatusKeeper:
@@ -80,7 +33,7 @@ class StatusKeeper:
         self._heard_at: dict[str, float] = {}
         self._unsaved: dict[str, Sighting] = {}
         self._stack, self._failing = ExitStack(), False
-        self._db = self._stack.enter_context(_opened(fleet))
+        self._store = self._stack.enter_context(open_sightings(fleet.folder))
         self._go_offline()
 
     def tick(self, now: float, *, exactly: bool = False) -> None:
@@ -117,11 +70,11 @@ class StatusKeeper:
     def _flush(self) -> None:
         """The rounds do not depend on it, so a failure is logged and tried again."""
         try:
-            _save(self._db, self._unsaved)
+            self._store.save(self._unsaved)
             self._unsaved, self._failing = {}, False
-        except sqlite3.DatabaseError as error:
+        except UserError as error:
             if not self._failing:
-                log.warning("Cannot save the devices' status in the fleet's %s: %s.", DATABASE, error)
+                log.warning("The devices' status is not being saved. %s", error)
             self._failing = True
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.method.replay import digest
-from .reporting.costs import NO_ENERGY, costs_until, energy_by_device, fleet_energy, spending_by_device
+from .reporting.costs import costs_until, energy_by_device, energy_figures, fleet_energy, spending_figures
 from .reporting.memory import memory_claim
-from .reporting.quality import evaluation, evaluations, fairness, macro_f1
-from .rounds.roster import stored_accounts
+from .reporting.quality import evaluation, fairness, macro_f1
 from .store.database import Store, read_run
+from .store.tables.energy import SourceTotal
 
 __all__ = ["compare", "cost_to_reach", "evaluation", "report"]
 
@@ -22,23 +22,25 @@ _EVENTS_OF_A_KIND = 20
 def report(run: PathLike) -> dict[str, Any]:
     """The figures of `edgemapo report --json`. Whatever was not measured is None."""
     with read_run(run) as store:
-        bundle, latest, history = store.bundle, evaluation(store), evaluations(store)
-        devices = _devices(store, latest)
-        costs = costs_until(store, [point["round"] for point in history], devices)
+        bundle, latest, history = store.bundle, evaluation(store), store.scores.evaluations()
+        energy = energy_by_device(store)
+        devices = _devices(store, latest, energy)
+        sources = [energy[name] for name in devices if name in energy]
+        costs = costs_until(store, [point.round for point in history], sources)
         metric = "loss" if latest["accuracy"] is None and latest["loss"] is not None else "accuracy"
-        last_digest = store.one("SELECT digest FROM rounds ORDER BY round DESC LIMIT 1")
+        last_round = store.rounds.latest()
         return {
             "model": bundle.manifest.name,
             "parameters": bundle.manifest.parameters,
             "k": bundle.layout(store.settings.layout).k,
             "rounds": store.round,
-            "finished": store.fact("finished", False),
-            "simulated": store.fact("simulated"),
-            "version": store.fact("version"),
-            "model_digest": (last_digest or digest(bundle.initial_weights())).hex(),
+            "finished": store.facts.finished,
+            "simulated": store.facts.simulated,
+            "version": store.facts.version,
+            "model_digest": (last_round.digest if last_round else digest(bundle.initial_weights())).hex(),
             "evaluated_round": latest["round"],
-            "best_round": store.fact("best"),
-            "thinned_to_round": store.fact("thinned_to"),
+            "best_round": store.facts.best_round,
+            "thinned_to_round": store.facts.thinned_to_round,
             "metric": metric,
             **{f"{of}{key}": latest[f"{of}{key}"] for key in ("accuracy", "loss") for of in ("", "worst_", "test_")},
             "macro_f1": macro_f1(store, latest["round"]),
@@ -48,22 +50,17 @@ def report(run: PathLike) -> dict[str, Any]:
             "bytes_down": sum(device["bytes_down"] for device in devices.values()),
             "energy": fleet_energy(devices),
             "memory": memory_claim(store, devices),
-            "events": {row["kind"]: row["count"] for row in store.all("SELECT * FROM event_counts ORDER BY kind")},
-            "latest_events": store.all(
-                """SELECT time, round, device, kind, detail FROM
-                (SELECT *, row_number() OVER (PARTITION BY kind ORDER BY id DESC) AS age FROM events)
-                WHERE age <= ? ORDER BY id DESC""",
-                _EVENTS_OF_A_KIND,
-            ),
-            "settings": store.fact("settings"),
+            "events": store.events.counts(),
+            "latest_events": [event._asdict() for event in store.events.latest(of_each_kind=_EVENTS_OF_A_KIND)],
+            "settings": store.facts.settings,
             "devices": devices,
-            "history": [point | cost for point, cost in zip(history, costs, strict=True)],
+            "history": [point._asdict() | cost for point, cost in zip(history, costs, strict=True)],
         }
 
 
-def _devices(store: Store, latest: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _devices(store: Store, latest: dict[str, Any], energy: dict[str, SourceTotal]) -> dict[str, dict[str, Any]]:
     model_bytes = 4 * store.bundle.manifest.weight_count
-    spending, energy = spending_by_device(store), energy_by_device(store)
+    spending = store.answers.spending_by_device()
     return {
         name: {
             "accuracy": latest["devices"].get(name),
@@ -75,14 +72,14 @@ def _devices(store: Store, latest: dict[str, Any]) -> dict[str, dict[str, Any]]:
             "bytes_up": account.bytes_up,
             "bytes_down": account.bytes_down,
             "fedavg_bytes_each_way": account.updates * model_bytes,
-            **energy.get(name, NO_ENERGY),
-            **spending[name],
+            **energy_figures(energy.get(name)),
+            **spending_figures(spending.get(name)),
             "version": account.version,
             "board": account.board,
             "round": account.round,
             "model_digest": account.digest,
         }
-        for name, account in stored_accounts(store).items()
+        for name, account in store.devices.accounts().items()
     }
 
 
@@ -102,7 +99,9 @@ def compare(runs: Sequence[PathLike], *, target: float | None = None) -> dict[st
     metric = "loss" if any(each["metric"] == "loss" for each in reports.values()) else "accuracy"
     if target is None:
         best, worst = (min, max) if metric == "loss" else (max, min)
-        scores = ([p[metric] for p in each["history"] if p[metric] is not None] for each in reports.values())
+        scores = (
+            [point[metric] for point in each["history"] if point[metric] is not None] for each in reports.values()
+        )
         target = worst((best(each) for each in scores if each), default=None)
     elif metric == "accuracy" and not 0 <= target <= 1:
         raise UserError(f"The target accuracy is {target:g}. Give a fraction, such as 0.9 for 90%.")

@@ -5,7 +5,7 @@ import math
 import re
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from ..core.errors import UserError
@@ -13,6 +13,7 @@ from ..core.files import PathLike, write_file
 from .settings import ENDLESS
 from .store.best import best_accuracy
 from .store.database import Store, read_run
+from .store.tables.facts import Until
 
 log = logging.getLogger(__name__)
 
@@ -21,15 +22,6 @@ _UNITS_S = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600
 _NUMBER = r"(\d{1,9}(?:\.\d+)?|\.\d+)"
 _DURATION = re.compile("".join(rf"(?:{_NUMBER}\s*(?:{unit})\s*)?" for unit in reversed(_UNITS_S)))
 _LONGEST_S = 3650 * 86400
-
-
-@dataclass(frozen=True)
-class Until:
-    """What `text` meant when it was first given. `time` is in Unix seconds."""
-
-    text: str = "never"
-    time: float | None = None
-    accuracy: float | None = None
 
 
 def _duration_s(text: str) -> float | None:
@@ -41,7 +33,9 @@ def _duration_s(text: str) -> float | None:
 
 def parse_every(every: str | float) -> float:
     text = str(every).strip().lower()
-    if (seconds := _duration_s(text + "s" * bool(re.fullmatch(_NUMBER, text)))) is None:
+    if re.fullmatch(_NUMBER, text):
+        text += "s"
+    if (seconds := _duration_s(text)) is None:
         raise UserError(f"--every is {every!r}. Give a time of up to ten years, such as 30s, 10m or 1h30m.")
     return seconds
 
@@ -78,16 +72,18 @@ def set_timetable(store: Store, every_s: float | None, until: Until | None, *, r
     """
     settings = store.settings
     if every_s is not None:
-        store.set_fact("every_s", every_s)
-    if until and until.text != store.fact("until", {}).get("text"):
+        store.facts.every_s = every_s
+    stored = store.facts.until
+    if until and (stored is None or until.text != stored.text):
         if until.time is not None and until.time <= time.time():
             raise UserError(f"--until {until.text} has passed: it is {_spoken(time.time())} here. Give a later time.")
         if until.accuracy and not (settings.evaluate_every and store.bundle.manifest.rows.classes):
             raise UserError("An accuracy as --until needs a classifier, and --evaluate-every above 0. Or give a time.")
-        store.set_fact("until", asdict(until))
-        if not rounds_chosen and (store.fact("attempt") is None or store.round >= settings.rounds):
+        store.facts.until = until
+        is_new = store.facts.attempt < 0
+        if not rounds_chosen and (is_new or store.round >= settings.rounds):
             schedule = "constant" if settings.schedule == "constant" else "endless"
-            store.set_fact("settings", asdict(replace(settings, rounds=ENDLESS, schedule=schedule)))
+            store.settings = replace(settings, rounds=ENDLESS, schedule=schedule)
     store.commit()
 
 
@@ -95,8 +91,8 @@ class Timetable:
     """`hold` says why no round may start, or is empty."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._every_s = store, store.fact("every_s", 0)
-        self._until, self._marker = Until(**store.fact("until", {})), store.folder / _PAUSED
+        self._store, self._every_s = store, store.facts.every_s
+        self._until, self._marker = store.facts.until or Until(), store.folder / _PAUSED
         self._next_at = math.inf
         self.hold = ""
         if self.is_over():
@@ -114,8 +110,9 @@ class Timetable:
     def may_start(self, now: float) -> bool:
         """If so, the interval to the next round begins."""
         if self._next_at == math.inf:  # a restart must not bring the next round forward
-            last: float = self._store.one("SELECT time FROM rounds ORDER BY round DESC LIMIT 1") or 0
-            self._next_at = now + self._every_s - max(0, time.time() - last)
+            latest = self._store.rounds.latest()
+            committed_at = latest.time if latest and latest.time else 0
+            self._next_at = now + self._every_s - max(0, time.time() - committed_at)
         was, paused = self.hold, self._marker.exists()
         if paused != (was == _PAUSED):
             log.info("Paused. To go on: edgemapo resume %s" if paused else "Resumed %s.", self._store.folder)

@@ -14,7 +14,7 @@ from ..aggregator.reporting.quality import fairness
 from ..aggregator.store.database import Store
 from ..aggregator.strategy.pacing import schedule
 from ..core.method import codec, replay
-from ..core.protocol.messages import Phase, Training
+from ..core.protocol.messages import Training
 from ..edge_client.data.table import Dataset
 from ..edge_client.trainer import Scored, Trainer
 
@@ -28,8 +28,11 @@ def run_baselines(
     """Scores on the devices' held-out rows. `shares` are parts of `rows`, and `spread` is `map` or a pool's."""
     bundle, settings = store.bundle, store.settings
     first_rate = settings.rate if settings.layout == _DENSE else bundle.manifest.rates[_DENSE]
-    updates = store.db.execute("SELECT round, device FROM answers WHERE phase = ? ORDER BY 1, 2", (Phase.TRAIN,))
-    turns = [(round, name, first_rate * schedule(settings, round - 1)) for round, name in updates]
+    turns = [
+        (cohort.round, name, first_rate * schedule(settings, cohort.round - 1))
+        for cohort in store.answers.cohorts()
+        for name in cohort.devices
+    ]
     own: dict[str, list[Turn]] = {name: [] for name in shares}
     for turn in turns:
         own[turn[1]].append(turn)

@@ -71,10 +71,10 @@ def simulate(
         ThreadPoolExecutor(threads) as pool,
     ):
         spread = pool.map if threads > 1 else map
-        if store.round and (began := store.fact("split", asdict(dealing))) != asdict(dealing):
+        if store.round and (began := store.facts.split) and began != asdict(dealing):
             given = " ".join(f"--{key.replace('kind', 'split')} {value}" for key, value in began.items() if value)
             raise UserError(f"This run began with {given or 'the default split'}. Keep that, or give a new --out.")
-        store.set_fact("split", asdict(dealing))
+        store.facts.split = asdict(dealing)
         shares = dealing.deal(table, rows, store.settings.seed)
         if alter_data:
             shares = {name: alter_data(name, share) for name, share in shares.items()}
@@ -84,7 +84,7 @@ def simulate(
         aggregator = Aggregator(store, lambda name, payload: network.mail[name or ""].append(payload), test_data=common)
         notifier = RoundNotifier(aggregator, out, on_round)
         history, board = aggregator.history, aggregator.switchboard
-        trainer, boot = Trainer(opened, store.settings.layout, history.weights), store.fact("attempt", -1) + 2
+        trainer, boot = Trainer(opened, store.settings.layout, history.weights), store.facts.attempt + 2
         for name, share in shares.items():
             held = board.members[name].account.round if name in board.members else 0
             network.devices[name] = SimulatedDevice(name, share, history, trainer, boot, held, alter_update)

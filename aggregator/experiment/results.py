@@ -1,7 +1,6 @@
 """Gathers an experiment's runs into means and spreads, and checks that the runs were comparable."""
 
 import hashlib
-import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,9 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ...core.protocol.messages import Phase
 from ..report import report
-from ..rounds.roster import stored_accounts
 from ..store.database import Store, read_run
 from .plan import Plan, Run
 
@@ -45,18 +42,10 @@ def run_folder(out: Path, name: str) -> Path:
     return out / WARM_UP if name == WARM_UP else out / "runs" / name
 
 
-def participants(store: Store) -> set[str]:
-    return {row["device"] for row in store.all("SELECT DISTINCT device FROM answers")}
-
-
 def _cohorts(store: Store) -> dict[int, bytes]:
     """For each round that is stored whole, a digest of the names whose updates it used."""
-    query = "SELECT round, device FROM answers WHERE phase = ? AND round > ? ORDER BY round, device"
-    rows = store.db.execute(query, (Phase.TRAIN, store.fact("thinned_to", 0)))
-    return {
-        round: hashlib.sha256("/".join(row["device"] for row in cohort).encode()).digest()
-        for round, cohort in itertools.groupby(rows, lambda row: row["round"])
-    }
+    cohorts = store.answers.cohorts(after_round=store.facts.thinned_to_round or 0)
+    return {cohort.round: hashlib.sha256("/".join(cohort.devices).encode()).digest() for cohort in cohorts}
 
 
 def _check_cohorts(runs: list[Run], out: Path, notes: list[str]) -> dict[str, bool]:
@@ -86,8 +75,8 @@ def _reused_processes(out: Path, names: Iterable[str]) -> dict[str, list[str] | 
     seen, reused = set[tuple[str, int]](), {}
     for name in names:
         with read_run(run_folder(out, name)) as store:
-            present = participants(store)
-            boots = {(device, each.boot) for device, each in stored_accounts(store).items() if device in present}
+            present = store.answers.participants()
+            boots = {(device, each.boot) for device, each in store.devices.accounts().items() if device in present}
         reused[name] = sorted(device for device, _ in boots & seen) if boots else None
         seen |= boots
     return reused
@@ -135,7 +124,8 @@ def _label(run: Run) -> str:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    listed = ", ".join(names[:_MOST_NAMED])
+    return f"{listed} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else listed
 
 
 def _all(verdicts: list[bool | None]) -> bool | None:

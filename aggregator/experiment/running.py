@@ -17,7 +17,7 @@ from ..serve import serve
 from ..settings import Settings
 from ..store.database import DATABASE, read_run
 from .plan import Plan, Run, read_plan
-from .results import WARM_UP, Outcome, participants, results, run_folder
+from .results import WARM_UP, Outcome, results, run_folder
 from .tables import write_tables
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ def experiment(plan: PathLike, out: PathLike, *, fleet: PathLike, on_round: OnRo
                 outcome = _carry_out(grid, run, folder, members, awaited, on_round)
                 record(run, dataclasses.replace(outcome, resumed=resumed))
             with read_run(folder) as store:
-                present |= participants(store)
+                present |= store.answers.participants()
         found = results(grid, out, ledger.outcomes)
         write_tables(found, out)
         return found

@@ -13,7 +13,6 @@ from ...core.energy_tally import EnergyTally, Reading
 from ...core.protocol.messages import EnergySource, Phase
 from ..rounds.switchboard import Switchboard
 from ..store.database import Store
-from ..store.spending import record_energy
 from .plugs import KINDS, Plug, PlugSample
 
 log = logging.getLogger(__name__)
@@ -77,5 +76,5 @@ class PlugMeters:
         resting = bool(member and member.state == "ready" and not (exchange and name in exchange.owing))
         if (span := meter.add(sample, now, running=bool(exchange and member), resting=resting)) and exchange:
             round = exchange.stamp.round + (exchange.stamp.phase == Phase.TRAIN)
-            record_energy(self._store, round, name, meter.source, **span._asdict(), idle_watts=meter.idle.idle_watts)
+            self._store.energy.add(round, name, meter.source, **span._asdict(), idle_watts=meter.idle.idle_watts)
         return True

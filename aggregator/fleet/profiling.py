@@ -20,7 +20,7 @@ def profile_fleet(
         settings = {"rounds": 0, "profile": True, "min_devices": min_devices or len(names)}
         heard = serve(bundle, out, fleet=fleet, broker=broker, **settings)["devices"]
         with read_run(out) as store:
-            profiles = {row["device"]: _readable(row["json"]) for row in store.all("SELECT * FROM profiles")}
+            profiles = {name: _readable(text) for name, text in store.devices.profiles().items()}
     return {name: profiles.get(name) for name in sorted({*names, *heard})}
 
 

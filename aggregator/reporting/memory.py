@@ -55,5 +55,5 @@ def memory_claim(store: Store, devices: dict[str, dict[str, Any]]) -> dict[str, 
         "dense_projection_bytes": 4 * bundle.layout(layout).k * bundle.manifest.weight_count,
         "least_peak_rss_bytes": min(peaks, default=None),
         "most_peak_rss_bytes": max(peaks, default=None),
-        "profiles": {name: read_profile(text) for name, text in store.db.execute("SELECT * FROM profiles")},
+        "profiles": {name: read_profile(text) for name, text in store.devices.profiles().items()},
     }

@@ -9,7 +9,6 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from ...core.files import PathLike
-from ..rounds.roster import stored_accounts
 from ..store.database import read_run
 from .costs import energy_by_device
 from .quality import evaluation
@@ -35,8 +34,8 @@ class _Run(Collector):
     def collect(self) -> Iterator[Metric]:
         now = self.now
         with read_run(self.folder) as store:
-            scores, accounts, energy = evaluation(store), stored_accounts(store), energy_by_device(store)
-            events: Samples = [({"kind": kind}, n) for kind, n in store.db.execute("SELECT * FROM event_counts")]
+            scores, accounts, energy = evaluation(store), store.devices.accounts(), energy_by_device(store)
+            events: Samples = [({"kind": kind}, count) for kind, count in store.events.counts().items()]
         yield _family("round", "Rounds committed.", now.round)
         yield _family("rounds_planned", "Rounds in all.", now.rounds)
         yield _family("devices_online", "Devices connected.", now.online)
@@ -48,23 +47,32 @@ class _Run(Collector):
         yield _family(
             "device_info",
             "What the device says it is.",
-            [({"device": name, "board": a.board or "", "version": a.version or ""}, 1) for name, a in accounts.items()],
+            [
+                ({"device": name, "board": account.board or "", "version": account.version or ""}, 1)
+                for name, account in accounts.items()
+            ],
         )
         for name, meaning, read in (
-            ("updates_total", "Updates accepted.", lambda a: a.updates),
-            ("up_bytes_total", "MQTT bytes sent.", lambda a: a.bytes_up),
-            ("down_bytes_total", "MQTT bytes received.", lambda a: a.bytes_down),
-            ("cpu_seconds_total", "CPU time.", lambda a: a.cpu_us and a.cpu_us / 1e6),
-            ("peak_rss_bytes", "Highest resident memory.", lambda a: a.peak_rss_kib and 1024 * a.peak_rss_kib),
+            ("updates_total", "Updates accepted.", lambda account: account.updates),
+            ("up_bytes_total", "MQTT bytes sent.", lambda account: account.bytes_up),
+            ("down_bytes_total", "MQTT bytes received.", lambda account: account.bytes_down),
+            ("cpu_seconds_total", "CPU time.", lambda account: account.cpu_us and account.cpu_us / 1e6),
+            (
+                "peak_rss_bytes",
+                "Highest resident memory.",
+                lambda account: account.peak_rss_kib and 1024 * account.peak_rss_kib,
+            ),
         ):
-            yield _family(f"device_{name}", meaning, [({"device": d}, read(a)) for d, a in accounts.items()])
+            yield _family(
+                f"device_{name}", meaning, [({"device": device}, read(account)) for device, account in accounts.items()]
+            )
         accuracies: Samples = [({"device": name}, value) for name, value in scores["devices"].items()]
         yield _family("device_accuracy", "On its held-out rows, at the latest evaluation.", accuracies)
         for kind, estimated in (("measured", False), ("estimated", True)):  # two names, so that no sum pools them
             spent: Samples = [
-                ({"device": name, "source": each["energy_source"]}, each["energy_joules"])
+                ({"device": name, "source": each.source}, each.joules)
                 for name, each in energy.items()
-                if each["energy_estimated"] is estimated
+                if each.estimated is estimated
             ]
             yield _family(f"device_{kind}_joules_total", f"Energy, {kind}.", spent)
 

@@ -1,6 +1,5 @@
 """The course of a run. `Aggregator._run` reads top to bottom, and yields wherever it must wait."""
 
-import json
 import logging
 import math
 from collections.abc import Callable, Generator
@@ -10,20 +9,18 @@ from typing import TypeVar
 
 from ...core.errors import DivergedError
 from ...core.protocol.messages import Phase, Profile, Score, Stamp, Training
-from ...core.protocol.schema import field_values
 from ...edge_client.data.table import Table, prepare
 from ...edge_client.trainer import Scored, Trainer
 from ..store.best import keep_if_best
-from ..store.database import TEST_SET, Store
+from ..store.database import Store
 from ..store.history import History
-from ..store.spending import record_energy, usage_columns
-from ..store.thinning import Thinner
+from ..store.tables.scores import TEST_SET
 from ..strategy.learning import Learner
 from ..strategy.mixing import Contribution
 from ..timetable import Timetable
 from . import speeds
 from .exchange import Exchange
-from .roster import sample, store_account
+from .roster import sample
 from .switchboard import Publish, Switchboard
 
 log = logging.getLogger(__name__)
@@ -54,14 +51,14 @@ class Aggregator:
         self.switchboard = Switchboard(store, self.history, publish)
         self._learner = Learner(store, self.history, partial(self.switchboard.note, loudly=False))
         self.timetable, self.done = Timetable(store), False
-        self._thinner = None if store.fact("simulated") else Thinner(store)  # baselines repeat a simulation's cohorts
+        self._thinner = None if store.facts.simulated else store.thinner()  # baselines repeat a simulation's cohorts
         self._test = None
         if test_data:
             data = prepare(test_data, self.history.bundle.manifest.rows)
             if test_data.is_test is None:
                 data = data.all_held_out()
             self._test = Trainer(self.history.bundle, self.settings.layout, self.history.weights), data
-        self._attempt, self._turnout, self.now = store.fact("attempt", -1), store.fact("turnout", 1.0), 0.0
+        self._attempt, self._turnout, self.now = store.facts.attempt, store.facts.turnout, 0.0
         self._script = self._run()
 
     def tick(self, now: float) -> None:
@@ -71,10 +68,10 @@ class Aggregator:
 
     def _run(self) -> Waiting[None]:
         settings, history, board = self.settings, self.history, self.switchboard
-        self.store.set_fact("finished", False)
+        self.store.facts.finished = False
         self._next_attempt()
         yield from self._gather()
-        if settings.profile and not self.store.one("SELECT 1 FROM profiles"):
+        if settings.profile and not self.store.devices.profiles():
             names = board.names("ready", "fetching", "declined")
             self._record((yield from self._exchange(Phase.PROFILE, names, patience=_PROFILE_PATIENCE)))
         while not (history.round >= settings.rounds or self.timetable.is_over()):
@@ -95,17 +92,17 @@ class Aggregator:
             yield from self._evaluate(board.names("ready", "fetching"), patience)
         present = board.names("ready", "fetching", "silent", "declined")
         self._record((yield from self._exchange(Phase.FINISH, present, patience=patience)))
-        self.store.set_fact("finished", True)
+        self.store.facts.finished = True
         self.store.commit()
 
     def _next_attempt(self) -> None:
         """Stored first, so that no stamp is ever used for two exchanges."""
         self._attempt += 1
-        self.store.set_fact("attempt", self._attempt)
+        self.store.facts.attempt = self._attempt
         self.store.commit()
 
     def _scorers(self) -> int:
-        return self.store.one("SELECT count(*) FROM scores WHERE round = ?", self.history.round)
+        return self.store.scores.count(self.history.round)
 
     def _idle(self, until: Callable[[], object]) -> Waiting[None]:
         """Between exchanges."""
@@ -195,12 +192,12 @@ class Aggregator:
                         self._record(probe)
                     self._record(exchange, prepared[1])
                     self._turnout = speeds.next_turnout(self._turnout, len(updates), len(cohort))
-                    self.store.set_fact("turnout", self._turnout)
+                    self.store.facts.turnout = self._turnout
                     learner.commit(prepared[0], training, updates, len(cohort))
                     return self._watch(self)
                 break
             for name in exchange.usage:  # what they spent counts, though their updates do not
-                store_account(self.store, board.members[name])
+                self.store.devices.save_account(name, board.members[name].account)
             board.note("", "no quorum", f"{len(updates)} of {len(cohort)} devices answered")
             not_finite += not updates and "non-finite" in refusals.values()
             if not_finite >= _DIVERGED_ATTEMPTS:
@@ -228,14 +225,13 @@ class Aggregator:
             scores[TEST_SET] = self._test[0].score(self._test[1])
         for name, score in scores.items():
             labels = sum(tally.actual for tally in score.tallies)
-            self.store.put(
-                "scores",
-                round=self.history.round,
-                device=name,
+            self.store.scores.add(
+                self.history.round,
+                name,
                 rows=score.rows,
                 loss=score.loss if score.rows else None,
                 accuracy=sum(tally.correct for tally in score.tallies) / labels if labels else None,
-                tallies=json.dumps([field_values(tally) for tally in score.tallies]),
+                class_counts=score.tallies,
             )
         keep_if_best(self.store, self.history.round, self.history.weights)
         self._watch(self)
@@ -248,20 +244,19 @@ class Aggregator:
             usage, member = exchange.usage[name], self.switchboard.members[name]
             if phase == Phase.TRAIN and isinstance(answer, Contribution):
                 member.account.rows, member.account.updates = answer.rows, member.account.updates + 1
-            store_account(self.store, member)
-            self.store.put(
-                "answers",
-                round=round,
-                phase=phase,
-                device=name,
+            self.store.devices.save_account(name, member.account)
+            self.store.answers.add(
+                round,
+                phase,
+                name,
+                usage,
                 rows=getattr(answer, "rows", None),
                 loss=getattr(answer, "loss", None),
-                weight=weights and weights[name],
-                **usage_columns(usage),
+                weight=weights[name] if weights else None,
             )
             if (energy := usage.energy) and (health := member.health) and health.energy_source:
                 spent = {"joules": energy.millijoules / 1000, "metered_s": energy.metered_ms / 1000}
                 idle_watts = energy.idle_milliwatts and energy.idle_milliwatts / 1000
-                record_energy(self.store, round, name, health.energy_source, **spent, idle_watts=idle_watts)
+                self.store.energy.add(round, name, health.energy_source, **spent, idle_watts=idle_watts)
             if isinstance(answer, Profile):
-                self.store.put("profiles", device=name, json=answer.json)
+                self.store.devices.save_profile(name, answer.json)

@@ -1,59 +1,16 @@
 """Who the devices are, where each stands, and what each has spent."""
 
-import dataclasses
 import heapq
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ...core.method import seeds
-from ...core.protocol.messages import Health, Stamp, Usage
+from ...core.protocol.messages import Health, Stamp
 from ...core.protocol.transfer import Channel
-from ..store.database import Store
+from ..store.tables.devices import Account
 
 MAX_DEVICES = 20_000
 _BOOTS_REMEMBERED = 4
-
-
-@dataclass
-class Account:
-    """What is stored about a device. `boot_bytes_*` are the totals that its current process last reported.
-
-    `earlier_boots` has the same for its last few processes, in case one speaks again, as when two devices share a name.
-    `step_s` and `score_s` are how long a local step and an evaluation take it, and `lag_s` all the rest of an answer.
-    """
-
-    boot: int = 0
-    boot_bytes_up: int = 0
-    boot_bytes_down: int = 0
-    earlier_boots: dict[str, list[int]] = field(default_factory=dict)
-    bytes_up: int = 0
-    bytes_down: int = 0
-    cpu_us: int | None = None
-    peak_rss_kib: int | None = None
-    updates: int = 0
-    rows: int | None = None
-    round: int = -1
-    digest: str | None = None
-    version: str | None = None
-    board: str | None = None
-    step_s: float | None = None
-    score_s: float | None = None
-    lag_s: float = 0.0
-
-    def charge(self, usage: Usage) -> Usage:
-        """Add `usage` up, and return it with the bytes since the last."""
-        up = max(0, usage.bytes_up - self.boot_bytes_up)
-        down = max(0, usage.bytes_down - self.boot_bytes_down)
-        self.boot_bytes_up, self.boot_bytes_down = usage.bytes_up, usage.bytes_down
-        self.bytes_up += up
-        self.bytes_down += down
-        for span in usage.spans.values():
-            if span.cpu_us is not None:
-                self.cpu_us = (self.cpu_us or 0) + span.cpu_us
-            if span.peak_rss_kib is not None:
-                self.peak_rss_kib = max(self.peak_rss_kib or 0, span.peak_rss_kib)
-        return dataclasses.replace(usage, bytes_up=up, bytes_down=down)
 
 
 @dataclass
@@ -95,15 +52,6 @@ class Member:
 
     def invited(self) -> None:
         self._messages = 0
-
-
-def stored_accounts(store: Store) -> dict[str, Account]:
-    rows = store.all("SELECT * FROM devices ORDER BY name")
-    return {row["name"]: Account(**json.loads(row["json"])) for row in rows}
-
-
-def store_account(store: Store, member: Member) -> None:
-    store.put("devices", name=member.name, json=json.dumps(vars(member.account)))
 
 
 def sample(names: Iterable[str], count: int, seed: int, round: int, tenure: int = 1) -> list[str]:

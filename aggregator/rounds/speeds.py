@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from ...core.protocol.messages import Answer, Phase, Update
 from ..settings import Settings
-from .roster import Account
+from ..store.tables.devices import Account
 
 _SLOW = 2.0  # times the median device's training
 _BRIEF_S = 1.0  # training this short is never cut: its timing is mostly noise

@@ -44,7 +44,7 @@ from ..store.history import History
 from . import speeds
 from .answers import accept, trimmed
 from .exchange import Exchange
-from .roster import MAX_DEVICES, Member, store_account, stored_accounts
+from .roster import MAX_DEVICES, Member
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +62,10 @@ class Switchboard:
         self._store, self._history, self._publish = store, history, publish
         settings, bundle = store.settings, history.bundle
         sizes = bundle.path.stat().st_size, sum(bundle.manifest.memory(settings.layout).values())
-        self.announcement = Announcement(store.fact("run"), settings.seed, settings.layout, bundle.sha256, *sizes)
+        self.announcement = Announcement(store.facts.run_id, settings.seed, settings.layout, bundle.sha256, *sizes)
         self._deadline_s, self._classes = settings.deadline_s, len(bundle.manifest.rows.classes)
         self.members: dict[str, Member] = {}
-        for name, account in stored_accounts(store).items():
+        for name, account in store.devices.accounts().items():
             self._member(name).account = account
         self.exchange: Exchange | None = None
         self._unheard, self._connected_s = set[str](), 0
@@ -152,7 +152,7 @@ class Switchboard:
 
         The guards act often, so unless `loudly`, what concerns one device is left to the report.
         """
-        count = self._store.note(self._history.round, device[:64], kind, detail)
+        count = self._store.events.add(self._history.round, device[:64], kind, detail)
         if (loudly or not device) and (count <= 100 or count.bit_count() == 1):
             who = f", {device[:64]!r}" if device else ""
             log.warning("Round %d%s: %s: %s", self._history.round + 1, who, kind, ascii(detail[:300])[1:-1])
@@ -218,7 +218,7 @@ class Switchboard:
     def _on_status(self, member: Member, status: Status, now: float) -> None:
         if status.boot != member.account.boot:
             member.rebooted(status.boot)
-            store_account(self._store, member)
+            self._store.devices.save_account(member.name, member.account)
             if member.comebacks >= _COMEBACKS:
                 self.note(member.name, "name shared", "two devices take turns under this name. Flash one with another")
         self._unheard.discard(member.name)

@@ -1,12 +1,10 @@
 """A run's folder: `run.sqlite`, a copy of the bundle, and checkpoints of the weights."""
 
 import dataclasses
-import json
 import secrets
 import shutil
 import sqlite3
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,105 +14,44 @@ from ...core.bundle import Bundle
 from ...core.errors import UserError
 from ...core.files import PathLike, lock_folder, replacing
 from ..settings import Settings, resolve
+from . import schema
+from .tables.answers import Answers
+from .tables.connection import Connection
+from .tables.device_rounds import DeviceRound, device_rounds
+from .tables.devices import Devices
+from .tables.energy import EnergyReadings, SourceTotal
+from .tables.events import Events
+from .tables.facts import Facts
+from .tables.rounds import Log, Rounds
+from .tables.scores import Scores
+from .thinning import Thinner
 
 DATABASE, BUNDLE = "run.sqlite", "model.bundle"
-TEST_SET = ""  # the "device" whose scores are those of the common test set
-_MOST_EVENTS = 10_000
 _MOST_JOURNAL_BYTES = 8 << 20  # what it shrinks back to after a large transaction
-
-_SCHEMA = """
-BEGIN;
-CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
-CREATE TABLE log (round INTEGER PRIMARY KEY, draw INTEGER, total_bytes INTEGER, b BLOB);
-CREATE TABLE rounds (
-    round INTEGER PRIMARY KEY, digest BLOB, time REAL, invited INTEGER, rate REAL, loss REAL);
-CREATE TABLE answers (
-    round INTEGER, phase INTEGER, device TEXT, rows INTEGER, loss REAL, weight REAL,
-    bytes_up INTEGER, bytes_down INTEGER, catch_up_bytes INTEGER,
-    catch_up_wall_us INTEGER, catch_up_cpu_us INTEGER, catch_up_peak_rss_kib INTEGER, catch_up_millijoules INTEGER,
-    work_wall_us INTEGER, work_cpu_us INTEGER, work_peak_rss_kib INTEGER, work_millijoules INTEGER,
-    transfer_wall_us INTEGER, transfer_cpu_us INTEGER, transfer_peak_rss_kib INTEGER, transfer_millijoules INTEGER,
-    swap_kib INTEGER, temperature_c INTEGER, throttled INTEGER,
-    PRIMARY KEY (round, phase, device)) WITHOUT ROWID;
-CREATE TABLE energy (
-    round INTEGER, device TEXT, source TEXT, covers TEXT, estimated INTEGER,
-    joules REAL, metered_s REAL, above_idle_joules REAL);
-CREATE TABLE profiles (device TEXT PRIMARY KEY, json TEXT NOT NULL);
-CREATE TABLE scores (
-    round INTEGER, device TEXT, rows INTEGER, loss REAL, accuracy REAL, tallies TEXT,
-    PRIMARY KEY (round, device)) WITHOUT ROWID;
-CREATE TABLE devices (name TEXT PRIMARY KEY, json TEXT NOT NULL);
-CREATE TABLE events (id INTEGER PRIMARY KEY, time REAL, round INTEGER, device TEXT, kind TEXT, detail TEXT);
-CREATE TABLE event_counts (kind TEXT PRIMARY KEY, count INTEGER);
-PRAGMA user_version = 1;
-COMMIT;
-"""
-# From each format to the next. A new run goes through them too.
-_UPGRADES = (
-    (
-        "ALTER TABLE answers ADD merged INTEGER NOT NULL DEFAULT 1",
-        "ALTER TABLE answers ADD throttled_answers INTEGER",
-        "ALTER TABLE answers ADD under_voltage_answers INTEGER",
-    ),
-)
-FORMAT = 1 + len(_UPGRADES)
 
 
 class Store:
-    """Writes gather in one transaction until `commit`."""
+    """A run, from `read_run` or `write_run`. Writes gather in one transaction until `commit`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.db = sqlite3.connect(folder / DATABASE)
-        self.db.row_factory = sqlite3.Row
-        if self.one("PRAGMA user_version") > FORMAT:
-            self.db.close()
-            raise UserError(f"{folder} was written by a newer edgemapo. Upgrade to open it.")
-        self.upgrade()
-
-    def upgrade(self) -> None:
-        while 0 < self.one("PRAGMA user_version") < FORMAT:
-            self.db.execute("BEGIN IMMEDIATE")
-            if (version := self.one("PRAGMA user_version")) < FORMAT:  # or another process has just done it
-                for statement in (*_UPGRADES[version - 1], f"PRAGMA user_version = {version + 1}"):
-                    self.db.execute(statement)
-            self.commit()
-
-    def close(self) -> None:
-        self.db.close()
+    def __init__(self, folder: Path, db: Connection) -> None:
+        self.folder, self._db = folder, db
+        self.facts = Facts(db)
+        self.rounds = Rounds(db)
+        self.log = Log(db)
+        self.answers = Answers(db)
+        self.scores = Scores(db)
+        self.energy = EnergyReadings(db)
+        self.devices = Devices(db)
+        self.events = Events(db)
 
     def commit(self) -> None:
-        self.db.commit()
-
-    def one(self, query: str, *values: object) -> Any:
-        row = self.db.execute(query, values).fetchone()
-        return row[0] if row else None
-
-    def all(self, query: str, *values: object) -> list[dict[str, Any]]:
-        return [dict(row) for row in self.db.execute(query, values)]
-
-    def put(self, table: str, **row: object) -> None:
-        marks = ", ".join("?" * len(row))
-        self.db.execute(f"REPLACE INTO {table} ({', '.join(row)}) VALUES ({marks})", tuple(row.values()))
-
-    def fact(self, name: str, default: Any = None) -> Any:
-        text = self.one("SELECT json FROM facts WHERE name = ?", name)
-        return default if text is None else json.loads(text)
-
-    def set_fact(self, name: str, value: object) -> None:
-        self.put("facts", name=name, json=json.dumps(value))
-
-    def note(self, round: int, device: str, kind: str, detail: str) -> int:
-        """Record an event, and return how many of its kind there have been. Only the latest are kept whole."""
-        self.put("events", time=time.time(), round=round, device=device, kind=kind, detail=detail[:300])
-        self.db.execute("DELETE FROM events WHERE id <= last_insert_rowid() - ?", (_MOST_EVENTS,))
-        count = 1 + (self.one("SELECT count FROM event_counts WHERE kind = ?", kind) or 0)
-        self.put("event_counts", kind=kind, count=count)
-        return count
+        self._db.commit()
 
     @property
     def round(self) -> int:
-        return self.one("SELECT max(round) FROM rounds") or 0
+        """How many rounds have been committed."""
+        latest = self.rounds.latest()
+        return latest.round if latest else 0
 
     @property
     def bundle(self) -> Bundle:
@@ -122,14 +59,28 @@ class Store:
 
     @property
     def settings(self) -> Settings:
-        return Settings(**self.fact("settings"))
+        return Settings(**self.facts.settings or {})
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self.facts.settings = dataclasses.asdict(settings)
+
+    def device_rounds(self, energy_sources: Iterable[SourceTotal]) -> Iterator[DeviceRound]:
+        """In the order of round and device. Only energy from `energy_sources` is counted."""
+        return device_rounds(self._db, energy_sources)
+
+    def thinner(self) -> Thinner:
+        return Thinner(self._db, first_stride=self.settings.evaluate_every or 1)
 
 
 @contextmanager
-def _opened(folder: Path) -> Iterator[Store]:
+def _connected(folder: Path) -> Iterator[Connection]:
     try:
-        with closing(Store(folder)) as store:
-            yield store
+        with closing(sqlite3.connect(folder / DATABASE, factory=Connection)) as db:
+            if schema.stored_format(db) > schema.FORMAT:
+                raise UserError(f"{folder} was written by a newer edgemapo. Upgrade to open it.")
+            schema.upgrade(db)
+            yield db
     except sqlite3.DatabaseError as error:
         raise UserError(
             f"Cannot use {folder / DATABASE}: {error}. Check the free space and the file; "
@@ -143,9 +94,10 @@ def read_run(run: PathLike) -> Iterator[Store]:
     missing = UserError(f"{run} holds no run. Give the folder that --out named.")
     if not Path(run, DATABASE).is_file():
         raise missing
-    with _opened(Path(run)) as store:
-        store.db.execute("BEGIN")
-        if not store.one("PRAGMA user_version") or not store.fact("run"):
+    with _connected(Path(run)) as db:
+        store = Store(Path(run), db)
+        db.execute("BEGIN")
+        if not schema.stored_format(db) or not store.facts.run_id:
             raise missing
         yield store
 
@@ -161,28 +113,28 @@ def write_run(run: PathLike, bundle: Bundle, chosen: dict[str, Any], *, simulate
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         stack.enter_context(lock_folder(folder, f"Another aggregator is running {folder}. Stop it first."))
-        store = stack.enter_context(_opened(folder))
-        store.db.execute("PRAGMA journal_mode = WAL")
-        store.db.execute(f"PRAGMA journal_size_limit = {_MOST_JOURNAL_BYTES}")
+        db = stack.enter_context(_connected(folder))
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute(f"PRAGMA journal_size_limit = {_MOST_JOURNAL_BYTES}")
         # A simulation that loses its last rounds to a power cut can repeat them; a fleet has heard of them.
-        store.db.execute(f"PRAGMA synchronous = {'NORMAL' if simulated else 'FULL'}")
-        if not store.one("PRAGMA user_version"):
-            store.db.executescript(_SCHEMA)
-            store.upgrade()
-        if not store.fact("run"):
+        db.execute(f"PRAGMA synchronous = {'NORMAL' if simulated else 'FULL'}")
+        if not schema.stored_format(db):
+            schema.create(db)
+        store = Store(folder, db)
+        if not store.facts.run_id:
             with bundle.path.open("rb") as source, replacing(folder / BUNDLE) as copy:
                 shutil.copyfileobj(source, copy)
-            store.set_fact("run", 1 + secrets.randbelow(2**32 - 1))
-            store.set_fact("bundle_sha256", bundle.sha256.hex())
-            store.set_fact("simulated", simulated)
-            store.set_fact("version", VERSION)
-        if store.fact("bundle_sha256") != bundle.sha256.hex():
+            store.facts.run_id = 1 + secrets.randbelow(2**32 - 1)
+            store.facts.bundle_sha256 = bundle.sha256.hex()
+            store.facts.simulated = simulated
+            store.facts.version = VERSION
+        if store.facts.bundle_sha256 != bundle.sha256.hex():
             raise UserError(
                 f"{folder} holds a run of another bundle. Resume it with {folder / BUNDLE}, or give a new --out."
             )
-        if store.fact("simulated") != simulated:
-            kind = "a simulation" if store.fact("simulated") else "a run of real devices"
+        if store.facts.simulated != simulated:
+            kind = "a simulation" if store.facts.simulated else "a run of real devices"
             raise UserError(f"{folder} holds {kind}. Give a new --out.")
-        store.set_fact("settings", dataclasses.asdict(resolve(bundle, chosen, store.fact("settings"))))
+        store.settings = resolve(bundle, chosen, store.facts.settings)
         store.commit()
         yield store

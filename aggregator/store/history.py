@@ -12,6 +12,7 @@ from ...core.method.replay import Entry
 from ...core.protocol.messages import MAX_PAYLOAD_BYTES
 from .best import best_path
 from .database import Store
+from .tables.rounds import LogPosition, RoundRecord
 
 _PAGE_BYTES = MAX_PAYLOAD_BYTES - 20_000
 _PAGE_ENTRIES = 1000
@@ -33,9 +34,9 @@ class History:
         self.bundle, settings = store.bundle, store.settings
         self.layout, self._seed = self.bundle.layout(settings.layout), settings.seed
         self.round = store.round
-        self._checkpoints: list[int] = store.fact("checkpoints", [])
-        self._floor: int = store.fact("floor", 0)  # the log holds the entries after this round
-        self._floor_bytes: int = store.fact("floor_bytes", 0)
+        self._checkpoints = store.facts.checkpoints
+        self._floor = store.facts.log_floor  # the log holds the entries after this round
+        self._floor_bytes = store.facts.log_floor_bytes
         self.weights = np.empty(self.bundle.manifest.weight_count, np.float32)
         self._rebuild(self.round)
 
@@ -52,7 +53,8 @@ class History:
                 replay.replay(self.weights, self.layout, self._seed, entries)
                 reached += len(entries)
             self.digest = replay.digest(self.weights)
-            whole = self._store.one("SELECT digest FROM rounds WHERE round = ?", target) in (None, self.digest)
+            stored = self._store.rounds.get(target)
+            whole = stored is None or stored.digest == self.digest
         except (EOFError, FileNotFoundError, PeerError):
             whole = False
         if not whole:
@@ -61,7 +63,7 @@ class History:
     def rewind(self, target: int) -> None:
         """Hold the model of an earlier round instead, to read it. Nothing may be appended after this."""
         first = min(round for round in (0, *self._checkpoints) if round >= self._floor)
-        best = target == self._store.fact("best")
+        best = target == self._store.facts.best_round
         if not (best or target in (0, *self._checkpoints) or first <= target <= self.round):
             raise UserError(
                 f"The run does not keep round {target}. Give best, or a round from {first} to {self.round}."
@@ -69,7 +71,7 @@ class History:
         self._rebuild(target, best_path(self._store, target) if best else None)
         self.round = target
 
-    def revert(self, target: int, **round_facts: object) -> int:
+    def revert(self, target: int, *, time: float | None = None) -> int:
         """Commit a round that goes back to `target`, or to the nearest earlier model that is kept; return which.
 
         The log then starts afresh, so every device takes a snapshot.
@@ -77,26 +79,34 @@ class History:
         base = max((round for round in self._checkpoints if round <= target), default=0)
         self._rebuild(target := target if base >= self._floor else base)
         total_bytes, self.round = self._total_bytes(self.round), self.round + 1
-        self._store.put("rounds", round=self.round, digest=self.digest, **round_facts)
+        self._store.rounds.add(RoundRecord(self.round, self.digest, time=time))
         self._raise_floor(self.round, total_bytes)
-        self._checkpoints = [round for round in self._checkpoints if round <= target]
+        self._checkpoints = tuple(round for round in self._checkpoints if round <= target)
         self._save_checkpoint()
         return target
 
     def checkpoint_path(self, round: int) -> Path:
         return self._store.folder / f"checkpoint-{round}.f32"
 
-    def append(self, entry: Entry, **round_facts: object) -> None:
-        """Commit a round, with whatever else the store has gathered."""
+    def append(
+        self,
+        entry: Entry,
+        *,
+        time: float | None = None,
+        invited: int | None = None,
+        rate: float | None = None,
+        loss: float | None = None,
+    ) -> None:
+        """Commit a round, with whatever else the store has gathered. The keywords are those of `RoundRecord`."""
         replay.replay(self.weights, self.layout, self._seed, [entry])
         self.digest = replay.digest(self.weights)
         total_bytes = self._total_bytes(self.round) + len(entry.b) + _ENTRY_OVERHEAD_BYTES
         self.round += 1
-        self._store.put("rounds", round=self.round, digest=self.digest, **round_facts)
+        self._store.rounds.add(RoundRecord(self.round, self.digest, time=time, invited=invited, rate=rate, loss=loss))
         if len(entry.b) > max(self.weights.nbytes, _PAGE_BYTES):  # a snapshot is as small, and streams to disk
             self._raise_floor(self.round, total_bytes)
             return self._save_checkpoint()
-        self._store.put("log", round=self.round, draw=entry.draw, total_bytes=total_bytes, b=entry.b)
+        self._store.log.add(LogPosition(self.round, total_bytes), entry)
         since_bytes = total_bytes - self._total_bytes(self._checkpoint)
         if 4 * since_bytes >= self.weights.nbytes or self.round - self._checkpoint >= _CHECKPOINT_ROUNDS:
             return self._save_checkpoint()
@@ -118,32 +128,30 @@ class History:
         return self._checkpoints[-1] if self._checkpoints else 0
 
     def _total_bytes(self, round: int) -> int:
-        return self._store.one("SELECT total_bytes FROM log WHERE round = ?", round) or self._floor_bytes
+        return self._store.log.total_bytes(round) or self._floor_bytes
 
     def _page(self, after: int, most_bytes: int = _PAGE_BYTES) -> tuple[Entry, ...]:
         entries, size = [], 0
-        query = "SELECT draw, b FROM log WHERE round > ? ORDER BY round LIMIT ?"
-        for draw, b in self._store.db.execute(query, (after, _PAGE_ENTRIES)):
-            size += len(b) + _ENTRY_OVERHEAD_BYTES
+        for entry in self._store.log.entries(after_round=after, limit=_PAGE_ENTRIES):
+            size += len(entry.b) + _ENTRY_OVERHEAD_BYTES
             if entries and size > min(most_bytes, _PAGE_BYTES):
                 break
-            entries.append(Entry(draw, b))
+            entries.append(entry)
         return tuple(entries)
 
     def _raise_floor(self, round: int, total_bytes: int) -> None:
         self._floor, self._floor_bytes = round, total_bytes
-        self._store.set_fact("floor", round)
-        self._store.set_fact("floor_bytes", total_bytes)
-        self._store.db.execute("DELETE FROM log WHERE round <= ?", (round,))
+        self._store.facts.log_floor = round
+        self._store.facts.log_floor_bytes = total_bytes
+        self._store.log.drop_through(round)
 
     def _save_checkpoint(self) -> None:
         write_file(self.checkpoint_path(self.round), self.weights.data)
-        self._checkpoints = [*self._checkpoints, self.round][-_CHECKPOINTS_KEPT:]
-        self._store.set_fact("checkpoints", self._checkpoints)
+        self._checkpoints = (*self._checkpoints, self.round)[-_CHECKPOINTS_KEPT:]
+        self._store.facts.checkpoints = self._checkpoints
         useful_from = self._total_bytes(self.round) - self.weights.nbytes - _SNAPSHOT_OVERHEAD_BYTES
         if self._floor_bytes < useful_from:
-            query = "SELECT round, total_bytes FROM log WHERE total_bytes >= ? ORDER BY round LIMIT 1"
-            self._raise_floor(*self._store.db.execute(query, (useful_from,)).fetchone())
+            self._raise_floor(*self._store.log.first_reaching(useful_from))
         self._store.commit()
         for path in set(self._store.folder.glob("checkpoint-*")) - set(map(self.checkpoint_path, self._checkpoints)):
             path.unlink()

@@ -27,7 +27,7 @@ class Learner:
 
     def __init__(self, store: Store, history: History, note: Note) -> None:
         self._store, self._history, self._note, self._settings = store, history, note, store.settings
-        state = store.fact("learner", {})
+        state = store.facts.strategy_state or {}
         self._trend, self._strikes, self._memory = (
             Trend(**state.get("trend", {})),
             state.get("strikes", {}),
@@ -97,4 +97,4 @@ class Learner:
 
     def _save(self) -> None:
         state = {"trend": vars(self._trend), "pace": vars(self._pacer.state)}
-        self._store.set_fact("learner", state | {"strikes": self._strikes, "memory": self._memory})
+        self._store.facts.strategy_state = state | {"strikes": self._strikes, "memory": self._memory}

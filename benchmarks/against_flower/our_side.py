@@ -59,17 +59,16 @@ def measure(case: Case, engine: str) -> dict[str, Any]:
     # A client resets the kernel's mark, and the probe can miss a peak between resets; its own meter cannot.
     peaks = [*(each.peak_rss_bytes for each in clients), *(device["peak_rss_bytes"] for device in devices)]
     with read_run(run) as store:
-        ends_s = [row["time"] for row in store.all("SELECT time FROM rounds ORDER BY round")]
-        moved = store.all(
-            "SELECT bytes_up + bytes_down AS both_ways FROM answers WHERE phase = ? AND round > 1", Phase.TRAIN
-        )
+        ends_s = [record.time for record in store.rounds.records()]
+        updates = (answer for answer in store.answers.records(after_round=1) if answer.phase == Phase.TRAIN)
+        moved = [update.bytes_up + update.bytes_down for update in updates]
         weight_bytes = 4 * store.bundle.manifest.weight_count
     return step | {
         "peak_rss_bytes": max(peaks),
         "idle_rss_bytes": idle_bytes,
         "weight_bytes": weight_bytes,
         "round_s": statistics.median(end - start for start, end in pairwise(ends_s)),
-        "round_bytes": statistics.median(row["both_ways"] for row in moved),
+        "round_bytes": statistics.median(moved),
         "run_bytes": max(device["bytes_up"] + device["bytes_down"] for device in devices),
         "weight_writes": len(snapshots),
     }

@@ -91,9 +91,9 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
     if {device["model_digest"] for device in report["devices"].values()} != {report["model_digest"]}:
         raise UserError("A device did not end on the aggregator's model.")
     with read_run(run) as store:
-        query = """SELECT catch_up_bytes, catch_up_wall_us + transfer_wall_us FROM answers
-            WHERE device = 'away' AND round > ? ORDER BY round, phase DESC"""
-        caught_up_bytes, caught_up_us = store.db.execute(query, (back_at,)).fetchone()
+        answers = (answer for answer in store.answers.records(after_round=back_at) if answer.device == "away")
+        first = min(answers, key=lambda answer: (answer.round, -answer.phase))
+    caught_up_bytes, caught_up_us = first.catch_up_bytes, first.catch_up_wall_us + first.transfer_wall_us
     model_bytes, entry_bytes = 4 * bundle.manifest.weight_count, report["devices"]["a"]["catch_up_bytes"] / rounds
     return [
         ("Accuracy at the end, %", 100 * report["accuracy"], None),

@@ -23,7 +23,6 @@ from edgemapo.core.errors import DivergedError
 from edgemapo.core.files import write_file
 from edgemapo.core.method.codec import Coding
 from edgemapo.core.method.seeds import Floats
-from edgemapo.core.protocol.messages import Phase
 from edgemapo.edge_client.data.table import Array, Dataset, prepare
 from edgemapo.edge_client.trainer import Trainer
 from edgemapo.simulation.simulator import simulate
@@ -97,12 +96,10 @@ class _Judge:
             return
         self._due.remove(round)
         cpu_s = time.process_time() - self._began_s
-        query = """SELECT total(bytes_up + bytes_down) AS bytes, count(DISTINCT device) AS devices,
-            total(phase = ?) AS updates FROM answers"""
-        (spent,) = aggregator.store.all(query, Phase.TRAIN)
-        costs = _traffic(self._bundle, **spent) | {"round": round, "cpu_s": cpu_s, "clock_s": aggregator.now}
-        down = aggregator.store.one("SELECT total(bytes_down) FROM answers")
-        costs["down_per_update"] = (down - spent["devices"] * self._bundle.path.stat().st_size) / spent["updates"]
+        spent = aggregator.store.answers.totals()
+        costs = _traffic(self._bundle, spent.bytes_up + spent.bytes_down, spent.devices, spent.updates)
+        costs |= {"round": round, "cpu_s": cpu_s, "clock_s": aggregator.now}
+        costs["down_per_update"] = (spent.bytes_down - spent.devices * self._bundle.path.stat().st_size) / spent.updates
         self.history.append(self.score(aggregator.history.weights) | costs)
         self._began_s = time.process_time() - cpu_s
 

@@ -150,11 +150,11 @@ class _Trial:
 
         self.wait(sampled_enough, "the timed rounds", pause_s=0)
         with read_run(self._run) as store:
-            rounds = store.all("SELECT round, time FROM rounds WHERE round BETWEEN ? AND ?", first, first + count)
-            evaluated = [row["round"] for row in store.all("SELECT DISTINCT round FROM scores")]
-        ends = np.array([row["time"] for row in rounds])
+            rounds = [record for record in store.rounds.records() if first <= record.round <= first + count]
+            evaluated = [evaluation.round for evaluation in store.scores.evaluations()]
+        ends = np.array([record.time for record in rounds])
         spent = {"cpu_s": np.diff(np.interp(ends, *np.transpose(samples))), "wall_s": np.diff(ends)}
-        evaluating = np.isin([row["round"] for row in rounds[:-1]], evaluated)
+        evaluating = np.isin([record.round for record in rounds[:-1]], evaluated)
         return {
             f"{kind}_{key}": float(values[which].mean()) if which.any() else None
             for kind, which in (("round", ~evaluating), ("evaluating_round", evaluating))

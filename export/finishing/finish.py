@@ -23,7 +23,7 @@ def trained_model(run: PathLike, round: int | str = "last") -> Predictor:
     with read_run(run) as store:
         history = History(store)
         if wanted != "last":
-            if (target := store.fact("best") if wanted == "best" else int(wanted)) is None:
+            if (target := store.facts.best_round if wanted == "best" else int(wanted)) is None:
                 raise UserError(f"{run} has no best round, since no evaluation has been kept. Give --round last.")
             history.rewind(target)
             log.info("Taking round %d of %d.", target, store.round)

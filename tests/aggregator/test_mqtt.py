@@ -74,7 +74,7 @@ def test_kill_9_of_the_aggregator_loses_no_round(bundle, data_file, processes, t
         assert result["rounds"] <= report(out)["rounds"] < 300
     assert processes.start(*command).wait(60) == 0
     with read_run(out) as store:
-        assert seen.items() <= {row["round"]: row["digest"].hex() for row in store.all("SELECT * FROM rounds")}.items()
+        assert seen.items() <= {record.round: record.digest.hex() for record in store.rounds.records()}.items()
     assert digests(report(out)) == {simulate(bundle.path, data_file, tmp_path / "sim", rounds=300)["model_digest"]}
 
 

@@ -1,8 +1,9 @@
 import pytest
 
 from edgemapo.aggregator.report import report
-from edgemapo.aggregator.rounds.roster import Account, Member, store_account, stored_accounts
+from edgemapo.aggregator.rounds.roster import Member
 from edgemapo.aggregator.store.database import write_run
+from edgemapo.aggregator.store.tables.devices import Account
 from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import UserError
 from edgemapo.core.mqtt.address import Address
@@ -51,10 +52,10 @@ def test_plain_mqtt_stays_on_this_machine():
 def test_devices_that_share_a_name_are_not_charged_twice_after_a_restart(bundle, tmp_path):
     for turns in ([(1, 100), (2, 30)], [(1, 150), (2, 40)]):
         with write_run(tmp_path, bundle, {}) as store:
-            member = Member("ann", None, stored_accounts(store).get("ann", Account()))
+            member = Member("ann", None, store.devices.accounts().get("ann", Account()))
             for boot, total in turns:
                 member.rebooted(boot)
                 member.account.charge(Usage(total, 2 * total))
-            store_account(store, member)
+            store.devices.save_account(member.name, member.account)
             store.commit()
     assert (member.account.bytes_up, member.account.bytes_down) == (190, 380)

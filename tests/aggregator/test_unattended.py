@@ -1,9 +1,7 @@
 """What a long run needs: a timetable, the best round, and a store that stays small."""
 
 import csv
-import sqlite3
 import time
-from contextlib import closing
 from datetime import datetime
 
 import numpy as np
@@ -15,12 +13,14 @@ from edgemapo.aggregator.reporting.spreadsheet import write_csv
 from edgemapo.aggregator.serve import serve
 from edgemapo.aggregator.store import thinning
 from edgemapo.aggregator.store.best import keep_if_best
-from edgemapo.aggregator.store.database import TEST_SET, read_run, write_run
+from edgemapo.aggregator.store.database import read_run, write_run
+from edgemapo.aggregator.store.tables.scores import TEST_SET
 from edgemapo.aggregator.timetable import parse_every, parse_until
 from edgemapo.core.errors import UserError
 from edgemapo.export.finishing.finish import trained_model
 from edgemapo.simulation.simulator import simulate
 from support.conversation import Conversation, digests
+from support.databases import sql, sql_value
 from support.hooks import each_round
 from support.processes import progress, refusal, run, until
 from support.runs import fill, synthetic_run
@@ -69,11 +69,11 @@ def test_every_spaces_rounds_and_until_keeps_its_first_meaning(fleet, bundle, tm
     with pytest.raises(KeyboardInterrupt):
         serve(bundle.path, out, on_round=crash, **fleet, **timetable)
     with read_run(out) as store:
-        end = store.fact("until")["time"]
+        end = store.facts.until.time
     result = serve(bundle.path, out, **fleet, **timetable)
     with read_run(out) as store:
-        times = [row["time"] for row in store.all("SELECT time FROM rounds")]
-        assert store.fact("until")["time"] == end < time.time()
+        times = [record.time for record in store.rounds.records()]
+        assert store.facts.until.time == end < time.time()
     assert 3 <= result["rounds"] <= 8 and times[-1] - times[1] > 1.5 * (len(times) - 2) - 0.5
     assert result["finished"] and result["settings"]["schedule"] == "endless"
     assert digests(result) == {result["model_digest"]}
@@ -148,9 +148,9 @@ def test_the_best_round_is_judged_like_for_like(later, wins, bundle, tmp_path):
     with write_run(tmp_path, bundle, {}) as store:
         for round, scores in enumerate([{"a": 0.9, "b": 0.9, "c": 0.5, TEST_SET: 0.7}, later], 1):
             for name, accuracy in scores.items():
-                store.put("scores", round=round, device=name, rows=10, accuracy=accuracy, loss=1 - accuracy)
+                store.scores.add(round, name, rows=10, accuracy=accuracy, loss=1 - accuracy)
             keep_if_best(store, round, np.zeros(1, np.float32))
-        assert store.fact("best") == 1 + wins
+        assert store.facts.best_round == 1 + wins
 
 
 def flat(value, path=""):
@@ -163,14 +163,17 @@ def test_thinning_keeps_totals_and_the_costs_of_what_is_left(bundle, tmp_path, m
     monkeypatch.setattr(thinning, "MOST_ROWS", 400)
     with write_run(tmp_path, bundle, {}) as store:
         fill(store, rounds=500, per_round=3, every=10)
-        store.db.execute("UPDATE answers SET weight = round / 500.0, throttled = round % 4 WHERE phase = 2")
-        store.set_fact("best", 70)
+        sql(tmp_path, "UPDATE answers SET weight = round / 500.0, throttled = round % 4 WHERE phase = 2")
+        store.facts.best_round = 70
         store.commit()
         before = report(tmp_path)
         for most_rows in (1000, 400):  # the second merges what is already merged
             monkeypatch.setattr(thinning, "MOST_ROWS", most_rows)
-            thinning.Thinner(store).tidy()
-        assert max(store.one(f"SELECT count(*) FROM {table}") for table in ("answers", "energy", "rounds")) <= 300
+            store.thinner().tidy()
+        assert (
+            max(sql_value(store.folder, f"SELECT count(*) FROM {table}") for table in ("answers", "energy", "rounds"))
+            <= 300
+        )
     after = report(tmp_path)
     assert flat(after["devices"]) == pytest.approx(flat(before["devices"]))
     assert all(point in before["history"] for point in after["history"])
@@ -187,16 +190,15 @@ def test_a_run_thins_itself_and_still_resumes(bundle, tmp_path, monkeypatch):
         talk.start_aggregator()
         result = talk.run()
         store = talk.aggregator.store
-        assert store.one("SELECT count(*) FROM answers") < 220
-        assert store.one("SELECT sum(merged) FROM answers WHERE phase = 2") == 1200
+        assert sql_value(store.folder, "SELECT count(*) FROM answers") < 220
+        assert sql_value(store.folder, "SELECT sum(merged) FROM answers WHERE phase = 2") == 1200
     assert digests(result) == {result["model_digest"]}
     assert trained_model(tmp_path / "run", "best").round == result["best_round"]
 
 
 def test_a_run_of_format_1_opens_whole(bundle, tmp_path):
     before = report(synthetic_run(tmp_path, bundle))
-    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as db:
-        for column in ("merged", "throttled_answers", "under_voltage_answers"):
-            db.execute(f"ALTER TABLE answers DROP {column}")
-        db.execute("PRAGMA user_version = 1")
+    for column in ("merged", "throttled_answers", "under_voltage_answers"):
+        sql(tmp_path, f"ALTER TABLE answers DROP {column}")
+    sql(tmp_path, "PRAGMA user_version = 1")
     assert report(tmp_path) == before

@@ -78,7 +78,7 @@ def test_regression_and_own_losses_learn(loss, tmp_path):
     bundle = export(module, tmp_path / "b", data=table, loss=loss, sweep=[])
 
     def watch(run):
-        losses.append(run.store.one("SELECT loss FROM rounds ORDER BY round DESC"))
+        losses.append(run.store.rounds.latest().loss)
 
     result = simulate(bundle.path, table, tmp_path / "run", devices=3, rounds=60, on_tick=each_round(watch))
     assert losses[-1] < losses[0] / 5 and result["accuracy"] is None

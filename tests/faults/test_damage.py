@@ -101,7 +101,7 @@ def test_devices_follow_a_run_that_is_restored_from_an_older_copy(hears_the_anno
             for device in talk.devices.values():
                 device.connected(talk.now)
         assert_mended(talk)
-        assert not talk.aggregator.store.one("SELECT 1 FROM events WHERE kind = 'late'")
+        assert "late" not in talk.aggregator.store.events.counts()
 
 
 def test_a_repeated_stamp_gets_the_stored_answer_only_for_the_same_weights(bundle, tmp_path):

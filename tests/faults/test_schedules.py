@@ -12,6 +12,7 @@ from edgemapo.aggregator.store.history import History
 from edgemapo.aggregator.strategy.learning import Learner
 from edgemapo.core.protocol.messages import Phase, Update
 from support.conversation import Conversation, digests
+from support.databases import skip_syncing, sql
 from support.task import NAMES
 
 SCHEDULES, AT_ONCE, ROUNDS = int(os.environ.get("EDGEMAPO_SCHEDULES", 200)), 20, 6
@@ -39,7 +40,7 @@ def fault(talk, dice, held):
 
 
 def committed(talk):
-    return {row["round"]: row["digest"] for row in talk.aggregator.store.all("SELECT round, digest FROM rounds")}
+    return {record.round: record.digest for record in talk.aggregator.store.rounds.records()}
 
 
 def mixed_once_each(talk, folder):
@@ -47,11 +48,11 @@ def mixed_once_each(talk, folder):
     heard = sorted((each for each in talk.heard if isinstance(each[1], Update)), key=lambda each: each[1].stamp)
     latest = {(update.stamp.round + 1, update.stamp.phase, name): update for name, update in heard}
     with write_run(folder, talk.bundle, talk.settings, simulated=True) as store:
-        store.db.execute("PRAGMA synchronous = OFF")
+        skip_syncing(store)
         learner = Learner(store, history := History(store), lambda *_: None)
 
         def cohort(*key):
-            rows = talk.aggregator.store.all("SELECT device FROM answers WHERE round = ? AND phase = ?", *key)
+            rows = sql(talk.folder / "run", "SELECT device FROM answers WHERE round = ? AND phase = ?", *key)
             return {row["device"]: accept(latest[*key, row["device"]], history.layout, 3) for row in rows}
 
         for round in range(1, ROUNDS + 1):
@@ -81,8 +82,8 @@ def play(seed, bundle, folder):
         assert seen.items() <= committed(talk).items() and result["rounds"] == ROUNDS
         assert digests(result) == {result["model_digest"]} and all(each.finished for each in talk.devices.values())
         assert mixed_once_each(talk, folder / "again") == result["model_digest"], "an update was lost or counted twice"
-        counts = talk.aggregator.store.all(
-            "SELECT device, total(phase = ?) AS n FROM answers GROUP BY device", Phase.TRAIN
+        counts = sql(
+            talk.folder / "run", "SELECT device, total(phase = ?) AS n FROM answers GROUP BY device", Phase.TRAIN
         )
         assert {row["device"]: row["n"] for row in counts} == {n: d["updates"] for n, d in result["devices"].items()}
 

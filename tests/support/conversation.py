@@ -14,6 +14,7 @@ from edgemapo.edge_client.meters.meter import Meter
 from edgemapo.edge_client.service.kit import Options
 from edgemapo.edge_client.service.workspace import LocalRows, LocalWorkspace
 from edgemapo.edge_client.state import StateFolder
+from support.databases import skip_syncing
 from support.task import NAMES, blobs
 
 
@@ -45,7 +46,7 @@ class Conversation:
         """Whatever the last one had not committed is lost, as in a crash."""
         self._serving.close()
         store = self._serving.enter_context(write_run(self.folder / "run", self.bundle, self.settings))
-        store.db.execute("PRAGMA synchronous = OFF")
+        skip_syncing(store)
         self.aggregator = Aggregator(store, self._publish_down)
         self.aggregator.switchboard.connected()
 

@@ -146,10 +146,11 @@ class Trial:
         """The weight of each device's update, by committed round."""
         digests, cohorts = {}, {}
         with suppress(UserError), read_run(out or self.out) as store:
-            digests = {row["round"]: row["digest"] for row in store.all("SELECT round, digest FROM rounds")}
+            digests = {record.round: record.digest for record in store.rounds.records()}
             cohorts = {round: {} for round in digests}
-            for row in store.all("SELECT round, device, weight FROM answers WHERE phase = ?", Phase.TRAIN):
-                cohorts[row["round"]][row["device"]] = row["weight"]
+            for answer in store.answers.records():
+                if answer.phase == Phase.TRAIN:
+                    cohorts[answer.round][answer.device] = answer.weight
         assert self.seen.items() <= digests.items(), "a committed round was lost or changed"
         self.seen = digests
         return cohorts

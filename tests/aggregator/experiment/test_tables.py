@@ -10,10 +10,10 @@ from markdown_it import MarkdownIt
 from edgemapo.aggregator.experiment.plan import read_plan
 from edgemapo.aggregator.experiment.results import Outcome, results, run_folder
 from edgemapo.aggregator.experiment.tables import write_tables
-from edgemapo.aggregator.store.database import Store
-from edgemapo.aggregator.store.spending import record_energy
+from edgemapo.aggregator.store.database import write_run
 from edgemapo.core.protocol.messages import EnergySource
 from edgemapo.simulation.simulator import simulate
+from support.databases import sql
 from support.processes import program
 
 BOARD = r"=1+1|<b>[a](b) *c* `d` &amp; \input{none} %#$_^~ é板"
@@ -27,14 +27,14 @@ def out(tmp_path_factory, bundle, data_file):
     plan = read_plan(out / "plan.toml")
     for run in plan.runs:
         simulate(bundle.path, data_file, run_folder(out, run.name), **vars(run.settings))
-        store = Store(run_folder(out, run.name))
-        store.db.execute("UPDATE devices SET json = json_set(json, '$.board', ?, '$.boot', 7)", (f"{BOARD}\nx",))
-        store.db.execute("UPDATE answers SET throttled = iif(device = 'ann', 4, 0) WHERE device != 'di'")
-        for name, joules in (("ann", 10), ("bo", 30), ("cy", 1000)):
-            source = EnergySource(name="meter", covers="board", estimated=name == "cy")
-            record_energy(store, 1, name, source, joules=joules * run.settings.seed, metered_s=5, idle_watts=None)
-        store.commit()
-        store.close()
+        folder = run_folder(out, run.name)
+        sql(folder, "UPDATE devices SET json = json_set(json, '$.board', ?, '$.boot', 7)", f"{BOARD}\nx")
+        sql(folder, "UPDATE answers SET throttled = iif(device = 'ann', 4, 0) WHERE device != 'di'")
+        with write_run(folder, bundle, {}, simulated=True) as store:
+            for name, joules in (("ann", 10), ("bo", 30), ("cy", 1000)):
+                source = EnergySource(name="meter", covers="board", estimated=name == "cy")
+                store.energy.add(1, name, source, joules=joules * run.settings.seed, metered_s=5, idle_watts=None)
+            store.commit()
     write_tables(results(plan, out, {run.name: Outcome("finished") for run in plan.runs}), out)
     return out
 

@@ -14,9 +14,9 @@ from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.fleet.plug_meters import PlugMeter
 from edgemapo.aggregator.fleet.plugs import KINDS, Plug, PlugSample
 from edgemapo.aggregator.serve import fleet_broker, serve
-from edgemapo.aggregator.store.database import read_run
 from edgemapo.core.errors import UserError
 from edgemapo.core.mqtt.link import Delivery, Link, tls_context
+from support.databases import sql
 from support.fleets import enrolled_kit, kit_client
 from support.processes import program, refusal, run, until
 
@@ -171,15 +171,14 @@ def test_serve_records_what_a_plug_reports(fleet, bundle, data_file, processes, 
 
     def on_tick(aggregator):
         report_power(aggregator)
-        if len(aggregator.store.all(query)) >= 3:
+        if len(sql(tmp_path / "run", query)) >= 3:
             raise EnoughError
 
     start("ann")
     with ExitStack() as stack, suppress(EnoughError):
         options = {"rounds": 2000, "min_devices": 2, "on_tick": on_tick}
         serve(bundle.path, tmp_path / "run", fleet=fleet.folder, **options)
-    with read_run(tmp_path / "run") as store:
-        rows = store.all(query)
+    rows = sql(tmp_path / "run", query)
     assert len(rows) >= 3
     for row in rows:
         assert (row["device"], row["estimated"], row["joules"]) == ("ann", False, approx(72))

@@ -9,8 +9,9 @@ import pytest
 
 from edgemapo.aggregator.brokers.config import read_hashes
 from edgemapo.aggregator.brokers.mosquitto import running_mosquitto
-from edgemapo.aggregator.fleet_status import DATABASE, StatusKeeper, status
+from edgemapo.aggregator.fleet_status import StatusKeeper, status
 from edgemapo.aggregator.rounds.roster import Member
+from edgemapo.aggregator.store.sightings import DATABASE
 from edgemapo.core.errors import UserError
 from edgemapo.core.protocol.transfer import Channel
 from support.processes import until

@@ -57,7 +57,7 @@ def test_a_thousand_devices_and_ten_thousand_rounds(page, tmp_path, bundle):
         fill(store, devices=1000, rounds=10_000, per_round=10, every=200)
 
         def say(index, state, reason=""):
-            status = messages.Status(1, store.fact("run"), state, 0, reason=reason)
+            status = messages.Status(1, store.facts.run_id, state, 0, reason=reason)
             aggregator.switchboard.receive(f"pi-{index:04}", messages.encode(status), 0)
 
         for index in range(3, 1000):

@@ -10,20 +10,19 @@ from edgemapo.aggregator.reporting.pages import write_html
 from edgemapo.aggregator.reporting.plots import _thinned
 from edgemapo.aggregator.reporting.spreadsheet import write_csv
 from edgemapo.aggregator.store.database import write_run
-from edgemapo.aggregator.store.spending import record_energy
 from edgemapo.cli.display.reports import show_report
 from edgemapo.core.errors import UserError
 from edgemapo.core.protocol.messages import EnergySource
 from edgemapo.simulation.simulator import simulate
+from support.databases import sql
 from support.processes import refusal, run
 from support.runs import BOARD, HOSTILE, MODELLED, synthetic_run
 
 
 def test_fairness_and_macro_f1_match_hand_worked_figures(tmp_path, bundle):
-    with write_run(synthetic_run(tmp_path, bundle, devices=40), bundle, {}) as store:
-        for name, tallies in (("pi-0000", [[0, 6, 4, 4], [1, 4, 6, 4]]), ("pi-0001", [[0, 10, 8, 8], [2, 0, 2, 0]])):
-            store.db.execute("UPDATE scores SET tallies = ? WHERE device = ?", (json.dumps(tallies), name))
-        store.commit()
+    synthetic_run(tmp_path, bundle, devices=40)
+    for name, tallies in (("pi-0000", [[0, 6, 4, 4], [1, 4, 6, 4]]), ("pi-0001", [[0, 10, 8, 8], [2, 0, 2, 0]])):
+        sql(tmp_path, "UPDATE scores SET tallies = ? WHERE device = ?", json.dumps(tallies), name)
     result = report(tmp_path)
     spread = {"variance": (40**2 - 1) / 12 / 40**2, "worst_5_percent": 1.5 / 40, "best_5_percent": 39.5 / 40}
     assert result["fairness"] == approx({"metric": "accuracy", "devices": 40} | spread)
@@ -40,10 +39,10 @@ def test_spans_are_split_by_phase_and_old_throttling_does_not_count(tmp_path, bu
 def test_one_source_counts_for_a_device_and_estimates_stay_apart(tmp_path, bundle):
     plug = EnergySource("shelly", "everything behind the wall plug")
     with write_run(synthetic_run(tmp_path, bundle), bundle, {}) as store:
-        record_energy(store, 1, "pi-0000", plug, joules=20, metered_s=5, idle_watts=None)
-        record_energy(store, 2, "pi-0000", plug, joules=30, metered_s=5, idle_watts=3)
-        record_energy(store, 2, "pi-0001", BOARD, joules=1, metered_s=1, idle_watts=None)
-        record_energy(store, 2, "pi-0002", MODELLED, joules=999, metered_s=999, idle_watts=None)
+        store.energy.add(1, "pi-0000", plug, joules=20, metered_s=5, idle_watts=None)
+        store.energy.add(2, "pi-0000", plug, joules=30, metered_s=5, idle_watts=3)
+        store.energy.add(2, "pi-0001", BOARD, joules=1, metered_s=1, idle_watts=None)
+        store.energy.add(2, "pi-0002", MODELLED, joules=999, metered_s=999, idle_watts=None)
         store.commit()
     result = report(tmp_path)
     keys = ("energy_source", "energy_joules", "energy_above_idle_joules", "energy_estimated")

@@ -10,6 +10,7 @@ from edgemapo.core.method import codec
 from edgemapo.core.method.codec import Coding
 from edgemapo.core.protocol.messages import Fetch, Invitation, Update
 from support.conversation import Conversation, digests, faults
+from support.databases import sql_value
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +117,7 @@ def test_an_absent_device_takes_the_shorter_way_back(away, snapshot, bundle, tmp
 def test_fedavg_keeps_no_log_that_nobody_would_replay(bundle, tmp_path):
     with Conversation(tmp_path, bundle, preset="fedavg", rounds=20) as talk:
         talk.run()
-        assert talk.aggregator.store.one("SELECT count(*) FROM log") == 1
+        assert sql_value(talk.aggregator.store.folder, "SELECT count(*) FROM log") == 1
     assert not any(invitation.snapshot for invitation in talk.sent("di", Invitation))
     assert len(list(tmp_path.glob("run/checkpoint-*"))) == 3
 

@@ -7,14 +7,15 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from edgemapo.aggregator.rounds.roster import Account, sample
+from edgemapo.aggregator.rounds.roster import sample
 from edgemapo.aggregator.rounds.speeds import fitted_steps
-from edgemapo.aggregator.store.database import read_run
+from edgemapo.aggregator.store.tables.devices import Account
 from edgemapo.aggregator.strategy.mixing import Contribution, evened
 from edgemapo.core.method.layout import Block, Layout
 from edgemapo.core.protocol.messages import Invitation, Phase, Update
 from edgemapo.simulation.simulator import simulate
 from support.conversation import Conversation, digests
+from support.databases import sql, sql_value
 from support.hooks import each_round
 from support.task import blobs
 
@@ -78,9 +79,11 @@ def test_one_step_beyond_the_deadline_names_the_fix(play):
 
 def test_spares_make_up_for_dropouts_and_leave_slow_devices_their_share(play, tmp_path):
     result, slow, fast, rounds_s = play(dropout=0.3, per_round=8, rounds=150)
-    with read_run(tmp_path / "run") as store:
-        assert store.one("SELECT count(*) / 130.0 FROM answers WHERE phase = ? AND round > 20", Phase.TRAIN) > 7.5
-        assert store.one("SELECT avg(invited) FROM rounds WHERE round > 20") > 10
+    assert (
+        sql_value(tmp_path / "run", "SELECT count(*) / 130.0 FROM answers WHERE phase = ? AND round > 20", Phase.TRAIN)
+        > 7.5
+    )
+    assert sql_value(tmp_path / "run", "SELECT avg(invited) FROM rounds WHERE round > 20") > 10
     assert mean(slow, "updates") > 0.7 * mean(fast, "updates")
     assert np.median(rounds_s) < 50 < result["settings"]["deadline_s"]
     assert result["accuracy"] > 0.85
@@ -118,7 +121,7 @@ def test_a_tenure_keeps_devices_for_a_while_and_is_fair():
 def test_only_a_panel_evaluates_before_the_end(bundle, tmp_path):
     with Conversation(tmp_path, bundle, per_round=1, panel=2, evaluate_every=2) as talk:
         result = talk.run()
-        scores = talk.aggregator.store.all("SELECT group_concat(device) AS who FROM scores GROUP BY round")
+        scores = sql(talk.aggregator.store.folder, "SELECT group_concat(device) AS who FROM scores GROUP BY round")
     assert [row["who"].count(",") + 1 for row in scores] == [2, 2, 4] and scores[0] == scores[1]
     assert digests(result) == {result["model_digest"]}
 

@@ -90,7 +90,7 @@ def test_a_rollback_restores_the_healthy_model_and_survives_a_restart(bundle, tm
     with Conversation(tmp_path, bundle, rounds=30) as talk:
         talk.tamper = tamper
         talk.run(to_round=21)
-        past = [row["digest"] for row in talk.aggregator.store.all("SELECT digest FROM rounds ORDER BY round")]
+        past = [record.digest for record in talk.aggregator.store.rounds.records()]
         talk.start_aggregator()
         result = talk.run()
     assert past[20] in past[10:20] and digests(result) == {result["model_digest"]}

@@ -13,13 +13,13 @@ import pytest
 from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.serve import serve
-from edgemapo.aggregator.store.database import read_run
 from edgemapo.core.mqtt.link import Traffic
 from edgemapo.core.protocol import messages
 from edgemapo.core.protocol.messages import Energy, Proof, Span, Stamp, Usage
 from edgemapo.edge_client.meters.energy import Reading
 from edgemapo.edge_client.meters.meter import Meter
 from edgemapo.export.exporter import export
+from support.databases import sql
 from support.fleets import enrolled_kit, kit_client
 from support.proxy import Proxy
 
@@ -31,8 +31,7 @@ def test_bytes_match_a_proxy_on_the_socket(mosquitto, bundle, data_file, process
         client.wait(10)
     assert device["bytes_up"] == pytest.approx(proxy.bytes["up"], rel=0.01)
     assert device["bytes_down"] == pytest.approx(proxy.bytes["down"], rel=0.01)
-    with read_run(tmp_path / "run") as store:
-        (row,) = store.all("SELECT * FROM answers WHERE round = 5")
+    (row,) = sql(tmp_path / "run", "SELECT * FROM answers WHERE round = 5")
     assert 0 < row["catch_up_bytes"] < row["bytes_down"] and row["swap_kib"] is not None
     assert all(row[f"{span}_{what}"] > 0 for span in ("catch_up", "work", "transfer") for what in ("wall_us", "cpu_us"))
 

@@ -1,0 +1,59 @@
+"""The tables of `run.sqlite`, and the upgrades from each format to the next."""
+
+from .tables.connection import Connection
+
+_SCHEMA = """
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE log (round INTEGER PRIMARY KEY, draw INTEGER, total_bytes INTEGER, b BLOB);
+CREATE TABLE rounds (
+    round INTEGER PRIMARY KEY, digest BLOB, time REAL, invited INTEGER, rate REAL, loss REAL);
+CREATE TABLE answers (
+    round INTEGER, phase INTEGER, device TEXT, rows INTEGER, loss REAL, weight REAL,
+    bytes_up INTEGER, bytes_down INTEGER, catch_up_bytes INTEGER,
+    catch_up_wall_us INTEGER, catch_up_cpu_us INTEGER, catch_up_peak_rss_kib INTEGER, catch_up_millijoules INTEGER,
+    work_wall_us INTEGER, work_cpu_us INTEGER, work_peak_rss_kib INTEGER, work_millijoules INTEGER,
+    transfer_wall_us INTEGER, transfer_cpu_us INTEGER, transfer_peak_rss_kib INTEGER, transfer_millijoules INTEGER,
+    swap_kib INTEGER, temperature_c INTEGER, throttled INTEGER,
+    PRIMARY KEY (round, phase, device)) WITHOUT ROWID;
+CREATE TABLE energy (
+    round INTEGER, device TEXT, source TEXT, covers TEXT, estimated INTEGER,
+    joules REAL, metered_s REAL, above_idle_joules REAL);
+CREATE TABLE profiles (device TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE scores (
+    round INTEGER, device TEXT, rows INTEGER, loss REAL, accuracy REAL, tallies TEXT,
+    PRIMARY KEY (round, device)) WITHOUT ROWID;
+CREATE TABLE devices (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE events (id INTEGER PRIMARY KEY, time REAL, round INTEGER, device TEXT, kind TEXT, detail TEXT);
+CREATE TABLE event_counts (kind TEXT PRIMARY KEY, count INTEGER);
+PRAGMA user_version = 1;
+COMMIT;
+"""
+# A new run goes through them too.
+_UPGRADES = (
+    (
+        "ALTER TABLE answers ADD merged INTEGER NOT NULL DEFAULT 1",
+        "ALTER TABLE answers ADD throttled_answers INTEGER",
+        "ALTER TABLE answers ADD under_voltage_answers INTEGER",
+    ),
+)
+FORMAT = 1 + len(_UPGRADES)
+
+
+def stored_format(db: Connection) -> int:
+    """0 for a database that has no tables yet."""
+    return db.value("PRAGMA user_version")
+
+
+def create(db: Connection) -> None:
+    db.executescript(_SCHEMA)
+    upgrade(db)
+
+
+def upgrade(db: Connection) -> None:
+    while 0 < stored_format(db) < FORMAT:
+        db.execute("BEGIN IMMEDIATE")
+        if (version := stored_format(db)) < FORMAT:  # or another process has just done it
+            for statement in (*_UPGRADES[version - 1], f"PRAGMA user_version = {version + 1}"):
+                db.execute(statement)
+        db.commit()

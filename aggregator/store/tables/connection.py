@@ -1,0 +1,16 @@
+"""The connection that a run's tables share. It never leaves the store."""
+
+import sqlite3
+from typing import Any
+
+
+class Connection(sqlite3.Connection):
+    def value(self, query: str, *parameters: object) -> Any:
+        """The first column of the first row, or None if there is no row."""
+        row = self.execute(query, parameters).fetchone()
+        return row[0] if row else None
+
+    def replace(self, table: str, **row: object) -> None:
+        """Insert a row, in place of any that has its key."""
+        marks = ", ".join(["?"] * len(row))
+        self.execute(f"REPLACE INTO {table} ({', '.join(row)}) VALUES ({marks})", tuple(row.values()))
