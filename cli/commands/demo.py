@@ -5,14 +5,7 @@ from typing import Any
 
 from ..display.progress import progress
 from ..display.reports import show_report
-from ..options import (
-    DashboardHost,
-    DashboardPort,
-    Json,
-    RunOut,
-    ShowDashboard,
-    with_settings,
-)
+from ..options import DashboardHost, DashboardPort, Json, RunOut, ShowDashboard, with_settings
 
 
 @with_settings

@@ -8,16 +8,7 @@ import typer
 
 from ..display.progress import progress
 from ..display.reports import show_report
-from ..options import (
-    BundlePath,
-    DashboardHost,
-    DashboardPort,
-    Json,
-    RunOut,
-    ShowDashboard,
-    TestData,
-    with_settings,
-)
+from ..options import BundlePath, DashboardHost, DashboardPort, Json, RunOut, ShowDashboard, TestData, with_settings
 
 
 @with_settings

@@ -52,6 +52,8 @@ def progress() -> Iterator["OnRound"]:
 
 def _describe(record: "RoundRecord") -> str:
     devices = "1 device" if record.devices == 1 else f"{record.devices:,} devices"
+    if record.round == record.planned_rounds:  # the report follows, with newer scores
+        return devices
     if record.accuracy is not None:
         return f"{devices}, accuracy {percent(record.accuracy)}, worst {percent(record.worst_accuracy)}"
     if record.loss is not None:
