@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Unpack
 
 from ..core.bundle import Bundle
-from ..core.errors import UserError
+from ..core.errors import UserError, install_hint
 from ..core.files import PathLike
 from ..edge_client.data.table import Table
 from .data_keywords import DataKeywords
@@ -39,7 +39,7 @@ def export_model(
     try:
         from .exporter import export
     except ModuleNotFoundError as error:
-        raise UserError(f"Exporting needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
+        raise UserError(f"Exporting needs {error.name}. {install_hint('export')}") from None
     return export(
         model,
         out,

@@ -41,7 +41,7 @@ def finish(
     try:
         return _finish(run, Path(out), model, round, pte_rows)
     except ModuleNotFoundError as error:
-        raise UserError(f"Finishing needs {error.name}. In edgemapo's folder, run: pip install '.[export]'") from None
+        raise UserError(f"Finishing needs {error.name}. {install_hint('export')}") from None
 
 
 def _finish(run: PathLike, out: Path, model: object, round: int | str, pte_rows: int) -> list[Path]:
