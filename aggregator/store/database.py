@@ -16,12 +16,12 @@ from ...core.files import PathLike, lock_folder, replacing
 from ..settings import Settings, resolve
 from . import schema
 from .tables.answers import Answers
-from .tables.connection import Connection
+from .tables.connection import RunConnection
 from .tables.device_rounds import DeviceRound, device_rounds
 from .tables.devices import Devices
 from .tables.energy import EnergyReadings, SourceTotal
 from .tables.events import Events
-from .tables.facts import Facts
+from .tables.facts import RunFacts
 from .tables.rounds import Log, Rounds
 from .tables.scores import Scores
 from .thinning import Thinner
@@ -33,9 +33,9 @@ _MOST_JOURNAL_BYTES = 8 << 20  # what it shrinks back to after a large transacti
 class Store:
     """A run, from `read_run` or `write_run`. Writes gather in one transaction until `commit`."""
 
-    def __init__(self, folder: Path, db: Connection) -> None:
+    def __init__(self, folder: Path, db: RunConnection) -> None:
         self.folder, self._db = folder, db
-        self.facts = Facts(db)
+        self.facts = RunFacts(db)
         self.rounds = Rounds(db)
         self.log = Log(db)
         self.answers = Answers(db)
@@ -74,9 +74,9 @@ class Store:
 
 
 @contextmanager
-def _connected(folder: Path) -> Iterator[Connection]:
+def _connected(folder: Path) -> Iterator[RunConnection]:
     try:
-        with closing(sqlite3.connect(folder / DATABASE, factory=Connection)) as db:
+        with closing(sqlite3.connect(folder / DATABASE, factory=RunConnection)) as db:
             if schema.stored_format(db) > schema.FORMAT:
                 raise UserError(f"{folder} was written by a newer edgemapo. Upgrade to open it.")
             schema.upgrade(db)

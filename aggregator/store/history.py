@@ -12,7 +12,7 @@ from ...core.method.replay import Entry
 from ...core.protocol.messages import MAX_PAYLOAD_BYTES
 from .best import best_path
 from .database import Store
-from .tables.rounds import LogPosition, RoundRecord
+from .tables.rounds import CommittedRound, LogPosition
 
 _PAGE_BYTES = MAX_PAYLOAD_BYTES - 20_000
 _PAGE_ENTRIES = 1000
@@ -79,7 +79,7 @@ class History:
         base = max((round for round in self._checkpoints if round <= target), default=0)
         self._rebuild(target := target if base >= self._floor else base)
         total_bytes, self.round = self._total_bytes(self.round), self.round + 1
-        self._store.rounds.add(RoundRecord(self.round, self.digest, time=time))
+        self._store.rounds.add(CommittedRound(self.round, self.digest, time=time))
         self._raise_floor(self.round, total_bytes)
         self._checkpoints = tuple(round for round in self._checkpoints if round <= target)
         self._save_checkpoint()
@@ -97,12 +97,14 @@ class History:
         rate: float | None = None,
         loss: float | None = None,
     ) -> None:
-        """Commit a round, with whatever else the store has gathered. The keywords are those of `RoundRecord`."""
+        """Commit a round, with whatever else the store has gathered. The keywords are those of `CommittedRound`."""
         replay.replay(self.weights, self.layout, self._seed, [entry])
         self.digest = replay.digest(self.weights)
         total_bytes = self._total_bytes(self.round) + len(entry.b) + _ENTRY_OVERHEAD_BYTES
         self.round += 1
-        self._store.rounds.add(RoundRecord(self.round, self.digest, time=time, invited=invited, rate=rate, loss=loss))
+        self._store.rounds.add(
+            CommittedRound(self.round, self.digest, time=time, invited=invited, rate=rate, loss=loss)
+        )
         if len(entry.b) > max(self.weights.nbytes, _PAGE_BYTES):  # a snapshot is as small, and streams to disk
             self._raise_floor(self.round, total_bytes)
             return self._save_checkpoint()

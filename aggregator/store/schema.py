@@ -1,6 +1,6 @@
 """The tables of `run.sqlite`, and the upgrades from each format to the next."""
 
-from .tables.connection import Connection
+from .tables.connection import RunConnection
 
 _SCHEMA = """
 BEGIN;
@@ -40,17 +40,17 @@ _UPGRADES = (
 FORMAT = 1 + len(_UPGRADES)
 
 
-def stored_format(db: Connection) -> int:
+def stored_format(db: RunConnection) -> int:
     """0 for a database that has no tables yet."""
     return db.value("PRAGMA user_version")
 
 
-def create(db: Connection) -> None:
+def create(db: RunConnection) -> None:
     db.executescript(_SCHEMA)
     upgrade(db)
 
 
-def upgrade(db: Connection) -> None:
+def upgrade(db: RunConnection) -> None:
     while 0 < stored_format(db) < FORMAT:
         db.execute("BEGIN IMMEDIATE")
         if (version := stored_format(db)) < FORMAT:  # or another process has just done it

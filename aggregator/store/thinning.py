@@ -1,8 +1,8 @@
 """Keeps a long run's store small. Old rounds are merged into stretches; totals and peaks stay exact."""
 
 from .tables.answers import THROTTLED, UNDER_VOLTAGE, mean
-from .tables.connection import Connection
-from .tables.facts import Facts
+from .tables.connection import RunConnection
+from .tables.facts import RunFacts
 
 MOST_ROWS = 250_000  # in each table
 _TABLES = ("answers", "energy", "scores")
@@ -20,8 +20,8 @@ def _merged_answers(column: str) -> str:
 class Thinner:
     """`first_stride` is how many rounds a stretch covers at first. It doubles whenever that leaves too many rows."""
 
-    def __init__(self, db: Connection, *, first_stride: int) -> None:
-        self._db, self._facts, self._first_stride = db, Facts(db), first_stride
+    def __init__(self, db: RunConnection, *, first_stride: int) -> None:
+        self._db, self._facts, self._first_stride = db, RunFacts(db), first_stride
         self._due_changes = 0
 
     def tidy(self) -> None:

@@ -4,7 +4,7 @@ import json
 
 from edgemapo.aggregator.store.database import write_run
 from edgemapo.aggregator.store.tables.devices import Account
-from edgemapo.aggregator.store.tables.rounds import RoundRecord
+from edgemapo.aggregator.store.tables.rounds import CommittedRound
 from edgemapo.core.protocol.messages import EnergySource, Phase, Span, Usage
 
 HOSTILE = '=1+1;@A1,"</td></svg><img src=x onerror=alert(1)>[/b]$\\x{$\x1b[2J\nevil 1'
@@ -28,7 +28,7 @@ def fill(store, *, devices=4, rounds=4, per_round=None, every=1, regression=Fals
     scored = Usage(0, 0, work=Span(250_000, 250_000, 65_000), throttled=0x50005)
     updates, per_round = dict.fromkeys(names, 0), per_round or devices
     for round in range(1, rounds + 1):
-        store.rounds.add(RoundRecord(round, b"12345678", time=1000 + 10 * round))
+        store.rounds.add(CommittedRound(round, b"12345678", time=1000 + 10 * round))
         for index in (each % devices for each in range(round * per_round, (round + 1) * per_round)):
             name, source = names[index], MODELLED if index % 2 else EnergySource(text, text)
             updates[name] += 1

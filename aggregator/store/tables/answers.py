@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....core.protocol.messages import Phase, Usage
-from .connection import Connection
+from .connection import RunConnection
 
 SPANS = ("catch_up", "training", "evaluating", "transfer")
 THROTTLED = "coalesce(throttled_answers, throttled & 14 != 0)"  # the higher bits say only "at some time since boot"
@@ -80,7 +80,7 @@ def span_columns() -> dict[str, str]:
 
 
 class Answers:
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: RunConnection) -> None:
         self._db = db
 
     def add(

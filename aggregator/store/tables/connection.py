@@ -4,7 +4,7 @@ import sqlite3
 from typing import Any
 
 
-class Connection(sqlite3.Connection):
+class RunConnection(sqlite3.Connection):
     def value(self, query: str, *parameters: object) -> Any:
         """The first column of the first row, or None if there is no row."""
         row = self.execute(query, parameters).fetchone()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ....core.protocol.messages import Phase
 from .answers import span_columns
-from .connection import Connection
+from .connection import RunConnection
 from .energy import CHOSEN_ENERGY, SourceTotal, sources_parameter
 
 
@@ -75,5 +75,5 @@ ORDER BY round, device
 """
 
 
-def device_rounds(db: Connection, sources: Iterable[SourceTotal]) -> Iterator[DeviceRound]:
+def device_rounds(db: RunConnection, sources: Iterable[SourceTotal]) -> Iterator[DeviceRound]:
     return map(DeviceRound._make, db.execute(_QUERY, (sources_parameter(sources),)))

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 
 from ....core.protocol.messages import Usage
-from .connection import Connection
+from .connection import RunConnection
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Account:
 
 
 class Devices:
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: RunConnection) -> None:
         self._db = db
 
     def accounts(self) -> dict[str, Account]:

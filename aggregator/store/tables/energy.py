@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ....core.protocol.messages import EnergySource
-from .connection import Connection
+from .connection import RunConnection
 
 # The rows of `energy` that come from the chosen sources. Its parameter comes from `sources_parameter`.
 CHOSEN_ENERGY = """
@@ -38,7 +38,7 @@ def sources_parameter(sources: Iterable[SourceTotal]) -> str:
 
 
 class EnergyReadings:
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: RunConnection) -> None:
         self._db = db
 
     def add(

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from .connection import Connection
+from .connection import RunConnection
 
 _MOST_EVENTS = 10_000
 _MOST_DETAIL_CHARACTERS = 300
@@ -20,7 +20,7 @@ class Event(NamedTuple):
 
 
 class Events:
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: RunConnection) -> None:
         self._db = db
 
     def add(self, round: int, device: str, kind: str, detail: str) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Generic, TypeVar
 
-from .connection import Connection
+from .connection import RunConnection
 
 T = TypeVar("T")
 
@@ -25,21 +25,21 @@ class _Fact(Generic[T]):
     def __init__(self, key: str, default: T, load: Callable[[Any], T] = lambda value: value) -> None:
         self._key, self._default, self._load = key, default, load
 
-    def __get__(self, facts: "Facts", owner: type) -> T:
+    def __get__(self, facts: "RunFacts", owner: type) -> T:
         text = facts._db.value("SELECT json FROM facts WHERE name = ?", self._key)
         return self._default if text is None else self._load(json.loads(text))
 
-    def __set__(self, facts: "Facts", value: T) -> None:
+    def __set__(self, facts: "RunFacts", value: T) -> None:
         plain = asdict(value) if isinstance(value, Until) else value
         facts._db.replace("facts", name=self._key, json=json.dumps(plain))
 
 
-class Facts:
+class RunFacts:
     """Assign to an attribute to store it. Changing a list or dict that was read stores nothing."""
 
     __slots__ = ("_db",)  # so that assigning to a misspelt fact fails
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: RunConnection) -> None:
         self._db = db
 
     # Fixed when the run begins.

@@ -5,12 +5,12 @@ from itertools import starmap
 from typing import NamedTuple
 
 from ....core.method.replay import Entry
-from .connection import Connection
+from .connection import RunConnection
 
 _SELECT = "SELECT round, digest, time, invited, rate, loss FROM rounds"
 
 
-class RoundRecord(NamedTuple):
+class CommittedRound(NamedTuple):
     """`time` is that of the commit, in Unix seconds. A round that rolled back has no cohort, rate or loss."""
 
     round: int
@@ -29,24 +29,24 @@ class LogPosition(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: RunConnection) -> None:
         self._db = db
 
-    def add(self, record: RoundRecord) -> None:
+    def add(self, record: CommittedRound) -> None:
         self._db.replace("rounds", **record._asdict())
 
-    def get(self, round: int) -> RoundRecord | None:
+    def get(self, round: int) -> CommittedRound | None:
         """None if the round has not been committed, or has been thinned away."""
         row = self._db.execute(f"{_SELECT} WHERE round = ?", (round,)).fetchone()
-        return RoundRecord(*row) if row else None
+        return CommittedRound(*row) if row else None
 
-    def latest(self) -> RoundRecord | None:
+    def latest(self) -> CommittedRound | None:
         row = self._db.execute(f"{_SELECT} ORDER BY round DESC LIMIT 1").fetchone()
-        return RoundRecord(*row) if row else None
+        return CommittedRound(*row) if row else None
 
-    def records(self) -> list[RoundRecord]:
+    def records(self) -> list[CommittedRound]:
         """The oldest first."""
-        return list(starmap(RoundRecord, self._db.execute(f"{_SELECT} ORDER BY round")))
+        return list(starmap(CommittedRound, self._db.execute(f"{_SELECT} ORDER BY round")))
 
     def commit_times(self) -> dict[int, float]:
         """By round, in Unix seconds."""
@@ -54,7 +54,7 @@ class Rounds:
 
 
 class Log:
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: RunConnection) -> None:
         self._db = db
 
     def add(self, position: LogPosition, entry: Entry) -> None:

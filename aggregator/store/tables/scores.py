@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....core.protocol.messages import ClassCounts
 from ....core.protocol.schema import field_values
-from .connection import Connection
+from .connection import RunConnection
 
 TEST_SET = ""  # the "device" whose scores are those of the common test set
 _POOLED = """
@@ -46,7 +46,7 @@ class Gains(NamedTuple):
 
 
 class Scores:
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: RunConnection) -> None:
         self._db = db
 
     def add(
