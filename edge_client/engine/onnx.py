@@ -9,7 +9,7 @@ import onnxruntime
 from ..data.table import Array
 
 # `core` turns telemetry off before the import. This is for a user's program that imported onnxruntime before edgemapo:
-# it is too late to stop the library's start-up event, but nothing about our sessions is recorded.
+# it is too late to stop the start-up event and the device id, but the library's other events can still be stopped.
 onnxruntime.disable_telemetry_events()
 
 
