@@ -41,7 +41,7 @@ def image_of(folder, megabytes):
     return path
 
 
-@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13", "3.14"])
 def test_a_kit_is_small_private_and_holds_only_the_client(tmp_path, fleet, python):
     flash(kit := tmp_path / "kit", fleet=fleet, name="pi", python=python)
     files = [path for path in kit.rglob("*") if path.is_file()]
