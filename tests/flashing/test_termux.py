@@ -5,10 +5,11 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
+import sys
 
 import psutil
 import pytest
+from uv import find_uv_bin
 
 from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
@@ -47,13 +48,12 @@ def fleet(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def termux_python():
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgemapo", "python-3.14")
-    if not (python := folder / "bin/python").exists():
-        create = [program("micromamba"), "create", "-y", "-p", folder, "--override-channels", "-c", "conda-forge"]
-        subprocess.run([*create, "python=3.14", "pip"], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", "numpy==2.4.4", "onnxruntime==1.29.0", "pillow"], check=True)
-    return python
+def termux_libraries(tmp_path_factory):
+    """A folder with the libraries that `pkg` installs, at Termux's versions. Termux has our Python, 3.14."""
+    folder = tmp_path_factory.mktemp("termux")
+    install = [find_uv_bin(), "pip", "install", "--quiet", "--python", sys.executable, "--target", folder]
+    subprocess.run([*install, "numpy==2.4.4", "onnxruntime==1.29.0", "pillow", "pip"], check=True)
+    return folder
 
 
 class Phone:
@@ -73,8 +73,9 @@ class Phone:
         (path := self.prefix / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         path.chmod(0o755)
 
-    def add_python(self, python):
-        subprocess.run([python, "-m", "venv", "--without-pip", "--system-site-packages", self.prefix], check=True)
+    def add_python(self, libraries):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", self.prefix], check=True)
+        (self.prefix / "lib/python3.14/site-packages/termux.pth").write_text(str(libraries))
         (self.prefix / "lib/python3.14/site-packages/sitecustomize.py").write_text(AS_ANDROID)
 
     def shell(self, command, status=0):
@@ -122,8 +123,8 @@ def test_the_installer_names_what_went_wrong(fleet, phone, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_phone_installs_trains_and_recovers(fleet, phone, termux_python, bundle, data_file, tmp_path):
-    phone.add_python(termux_python)
+def test_a_phone_installs_trains_and_recovers(fleet, phone, termux_libraries, bundle, data_file, tmp_path):
+    phone.add_python(termux_libraries)
     flash_termux(fleet=fleet.folder, name="ann", data=data_file, options={"threads": 2}, out=tmp_path / "kit")
     phone.shell(f"sh {tmp_path}/kit/install.sh")
     assert {"python", "python-numpy", "python-onnxruntime", "termux-api"} <= {*phone.shell("cat ~/pkg.log").split()}
@@ -152,9 +153,9 @@ def test_a_phone_installs_trains_and_recovers(fleet, phone, termux_python, bundl
 
 
 @pytest.mark.slow
-def test_one_command_joins_and_reports_energy(fleet, phone, termux_python, bundle, data_file, processes, tmp_path):
+def test_one_command_joins_and_reports_energy(fleet, phone, termux_libraries, bundle, data_file, processes, tmp_path):
     program("curl")
-    phone.add_python(termux_python)
+    phone.add_python(termux_libraries)
     command = flash_termux(fleet=fleet.folder, name="ann", data=data_file).command
     run = tmp_path / "run"
     processes.start("serve", bundle.path, "--fleet", fleet.folder, "--out", run, "--rounds=1000000", "--min-devices=1")
