@@ -3,6 +3,7 @@
 import { shake128 } from "@noble/hashes/sha3.js";
 import { deflateSync, inflateSync } from "fflate";
 import { xxhash3 } from "hash-wasm";
+import { BITS, type Coding, type Entry, fromPeer, PeerError } from "./protocol/messages";
 
 export interface Block {
   size: number;
@@ -20,9 +21,6 @@ export interface Part {
   a: number;
   b: number;
 }
-
-export type Entry = [draw: number, b: Uint8Array];
-export type Coding = [bits?: number, coarseness?: number, keep?: number];
 
 const DEFLATED = 0x80;
 
@@ -81,16 +79,28 @@ function offsets(parts: Part[], bits: number): [codes: number, statistics: numbe
 
 const widen = (half: number): number => new Float32Array(Uint32Array.of(half << 16).buffer)[0];
 
+/** At most `size` + 1 bytes, so that a stream that holds too much is noticed. */
+function inflated(stream: Uint8Array, size: number): Uint8Array {
+  const inflate = (bytes: Uint8Array) => inflateSync(bytes, { out: new Uint8Array(size + 1) });
+  const body = fromPeer("a deflated vector", () => inflate(stream));
+  try {
+    inflate(stream.subarray(0, -1)); // fflate does not say where a stream ends, but it fails if that end is cut off
+  } catch {
+    return body;
+  }
+  throw new PeerError("bytes follow the end of the vector");
+}
+
 export function decode(data: Uint8Array, parts: Part[]): Float32Array {
   const bits = data[0] & ~DEFLATED;
+  if (!BITS.includes(bits)) throw new PeerError("the vector names no known coding");
   const [codes, statistics, end] = offsets(parts, bits);
-  const body = data[0] & DEFLATED ? inflateSync(data.subarray(1), { out: new Uint8Array(end) }) : data.subarray(1);
-  if (body.length !== end) throw new Error("a vector has the wrong size");
+  const body = data[0] & DEFLATED ? inflated(data.subarray(1), end) : data.subarray(1);
+  if (body.length !== end) throw new PeerError("the vector has the wrong size");
   const b = new Float32Array(sizeOfB(parts));
   const floats = bits === 32 ? body : body.subarray(statistics);
   bytesOf(b).set(floats, b.byteLength - floats.length);
-  if (bits === 32) return b;
-  trainedOf(parts).forEach((part, index) => {
+  (bits === 32 ? [] : trainedOf(parts)).forEach((part, index) => {
     const step = widen(body[2 * index] | (body[2 * index + 1] << 8));
     for (let j = part.b; j < part.b + part.k; j++) {
       const at = codes + ((j * bits) >> 3);
@@ -98,10 +108,13 @@ export function decode(data: Uint8Array, parts: Part[]): Float32Array {
       b[j] = (code - (2 ** (bits - 1) - 1)) * step;
     }
   });
+  if (!b.every(Number.isFinite)) throw new PeerError("the vector holds NaN or infinity");
   return b;
 }
 
-export function encode(b: Float32Array, parts: Part[], [bits = 32, coarseness = 0, keep = 1]: Coding): Uint8Array {
+/** `random` gives a number from 0 to 1 for each value that is rounded at random. */
+export function encode(b: Float32Array, parts: Part[], coding: Coding, random = Math.random): Uint8Array {
+  const { bits, coarseness, keep } = coding;
   const trained = b.subarray(0, sizeOfB(trainedOf(parts)));
   if (keep < 1) {
     const least = trained.map(Math.abs).sort()[trained.length - Math.max(1, Math.round(keep * trained.length))];
@@ -121,7 +134,7 @@ export function encode(b: Float32Array, parts: Part[], [bits = 32, coarseness = 
     const step = widen(half) || 1;
     body.set([half & 0xff, half >> 8], 2 * index);
     values.forEach((value, offset) => {
-      const level = Math.min(2 * top, Math.floor(value / step + top + (coarseness ? 0.5 : Math.random())));
+      const level = Math.min(2 * top, Math.floor(value / step + top + (coarseness ? 0.5 : random())));
       const bit = (part.b + offset) * bits;
       const shifted = level << (16 - bits - (bit & 7));
       body[codes + (bit >> 3)] |= shifted >> 8;
@@ -136,7 +149,7 @@ export function encode(b: Float32Array, parts: Part[], [bits = 32, coarseness = 
 }
 
 export function replay(weights: Float32Array, parts: Part[], seed: number, entries: Entry[]): void {
-  for (const [draw, coded] of entries) {
+  for (const { draw, b: coded } of entries) {
     const [a, b] = [expand(parts, seed, draw), decode(coded, parts)];
     for (const part of parts) {
       const end = part.weights + part.block.size;

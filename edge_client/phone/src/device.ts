@@ -2,20 +2,20 @@
 
 import { bytesToHex, hexToBytes } from "@noble/hashes/utils.js";
 import { get, set } from "idb-keyval";
-import { bytesOf, digest, type Entry, encode, replay, sum } from "./arithmetic";
-import { Channel, KIND, pack, unpack } from "./channel";
+import { bytesOf, digest, encode, replay, sizeOfB, sum } from "./arithmetic";
 import type { FromWorker, Rows, Status } from "./contract";
-import { Model, rowsWhere, type Training } from "./model";
+import { Model, rowsWhere } from "./model";
+import { Channel, MAX_PAYLOAD_BYTES } from "./protocol/channel";
+import { encodeMessage, type Message, PeerError, PHASE, type Stamp } from "./protocol/messages";
 
-type Stamp = [run: number, attempt: number, round: number, phase: number];
-type Announcement = [run: number, seed: number, layout: string, sha256: Uint8Array, bundleBytes: number];
-type Invitation = [Stamp, digest: Uint8Array, base: number, Entry[]?, (Training | null)?, snapshot?: boolean];
+type Announcement = Message<"Announcement">;
+type Invitation = Message<"Invitation">;
 
-const [PROFILE, EVALUATE, FINISH] = [-1, 0, 3];
 const SAVE_MS = 5000;
 const LEAST_BATTERY_PERCENT = 20;
 
-const compare = (a: Stamp, b: Stamp): number => a.map((each, index) => each - b[index]).find(Boolean) ?? 0;
+const compare = (a: Stamp, b: Stamp): number =>
+  a.run - b.run || a.attempt - b.attempt || a.round - b.round || a.phase - b.phase;
 
 // With its storage full, a phone trains from memory, and fetches again after a reload.
 const keep = (key: string, value: unknown): Promise<void> => set(key, value).catch(console.warn);
@@ -55,46 +55,50 @@ export class Device {
     const reason = this.obstacle();
     const state = reason ? "declined" : this.channel.download || !this.model ? "fetching" : "ready";
     Object.assign(this.status, { state, reason });
-    this.channel.send(pack(KIND.status, this.boot, this.run?.[0] ?? 0, state, this.status.round, poll, reason));
+    const [run, round] = [this.run?.run ?? 0, this.status.round];
+    this.channel.send(encodeMessage("Status", { boot: this.boot, run, state, round, poll, reason }));
   }
 
   greet(): void {
     this.newest = null; // the run may have been restored from an older copy
-    if (this.run) this.channel.send(pack(KIND.health, "browser", "Browser", this.owner.rows?.heldOut.length ?? null));
+    const health = { version: "browser", board: "Browser", rows: this.owner.rows?.heldOut.length };
+    if (this.run) this.channel.send(encodeMessage("Health", health));
     this.report();
     this.channel.retry(true);
   }
 
   async receive(payload: Uint8Array): Promise<void> {
-    const [kind, fields] = unpack(payload);
-    const [name, amount, rest] = fields as [string, number, unknown];
-    if (kind === KIND.announcement) await this.join(fields as Announcement);
-    if (kind === KIND.invitation) await this.invited(fields as Invitation);
-    if (kind === KIND.poll) this.report(fields[0] as Stamp);
-    if (kind === KIND.fetch) this.channel.serve(name, amount, rest as number);
-    if (kind === KIND.chunk) await this.channel.collect(name, amount, rest as Uint8Array);
-    if (kind === KIND.offer)
-      this.channel.fetch(name, amount, async (data) => (data ? this.receive(data) : this.report()));
+    try {
+      await this.channel.receive(payload, async (message) => {
+        if (message === null) this.report();
+        if (message?.kind === "Announcement") await this.join(message);
+        if (message?.kind === "Invitation") await this.invited(message);
+        if (message?.kind === "Poll") this.report(message.stamp);
+      });
+    } catch (error) {
+      if (!(error instanceof PeerError)) throw error;
+      console.warn(`Refused a message from the aggregator: ${error.message}.`);
+    }
   }
 
   private async join(run: Announcement): Promise<void> {
-    if (run[0] !== this.run?.[0] || (!this.model && !this.channel.download)) {
+    if (JSON.stringify(run) !== JSON.stringify(this.run) || (!this.model && !this.channel.download)) {
       if (this.run) this.counted = { up: this.status.bytesUp, down: this.status.bytesDown, catchUp: 0 };
       await this.model?.close();
       [this.run, this.model, this.last, this.answer, this.channel.download] = [run, null, null, null, null];
       this.newest = null;
       Object.assign(this.status, { round: -1, digest: null, finished: false });
       this.owner.failure = "";
-      const [sha256, started] = [bytesToHex(run[3]), performance.now()];
+      const [sha256, started] = [bytesToHex(run.bundle_sha256), performance.now()];
       const open = async (bundle: Uint8Array | null | undefined): Promise<boolean> => {
         const actual = bundle && new Uint8Array(await crypto.subtle.digest("SHA-256", bundle as BufferSource));
         if (!bundle || !actual || bytesToHex(actual) !== sha256) return false;
-        await this.open(new Model(bundle, run[2]));
+        await this.open(new Model(bundle, run.layout));
         this.status.loadMs = performance.now() - started;
         return true;
       };
       if (!(await open(await get("bundle")))) {
-        return this.channel.fetch(`bundle-${sha256.slice(0, 16)}`, run[4], async (bundle) => {
+        return this.channel.fetch(`bundle-${sha256.slice(0, 16)}`, run.bundle_bytes, async (bundle) => {
           if (await open(bundle)) await keep("bundle", bundle);
           await this.join(run);
         });
@@ -105,18 +109,19 @@ export class Device {
 
   private async open(model: Model): Promise<void> {
     const saved = await get<{ format: number; run: number; round: number; weights: Float32Array }>("model");
-    const resumes = saved?.format === 1 && saved.run === this.run?.[0];
+    const resumes = saved?.format === 1 && saved.run === this.run?.run;
     if (resumes) model.weights.set(saved.weights);
     await model.load();
     this.model = model;
+    this.channel.largestBytes = 4 * sizeOfB(model.parts) + 4 * MAX_PAYLOAD_BYTES;
     Object.assign(this.status, { round: resumes ? saved.round : 0, digest: await digest(model.weights) });
     this.tell({ type: "model", name: model.manifest.name, rows: model.manifest.rows });
   }
 
   private async invited(invitation: Invitation): Promise<void> {
-    const [stamp, expected, base, entries = [], , snapshot] = invitation;
-    const [{ model, run, status }, started, target] = [this, performance.now(), stamp[2]];
-    if (!model || run?.[0] !== stamp[0]) return this.report();
+    const { stamp, digest: expected, base, entries, snapshot } = invitation;
+    const [{ model, run, status }, started, target] = [this, performance.now(), stamp.round];
+    if (!model || run?.run !== stamp.run) return this.report();
     if (this.newest && compare(stamp, this.newest) < 0) return;
     this.newest = stamp;
     const isLast = () => this.last && !compare(stamp, this.last[0]) && this.last[1] === bytesToHex(expected);
@@ -124,7 +129,7 @@ export class Device {
     [this.last, this.answer] = [[stamp, bytesToHex(expected)], null];
     if (status.round < base || status.round > target) {
       if (!snapshot) return this.report();
-      return this.channel.fetch(`weights-${run[0]}-${base}`, model.weights.byteLength, async (weights) => {
+      return this.channel.fetch(`weights-${run.run}-${base}`, model.weights.byteLength, async (weights) => {
         if (!weights) return this.report();
         bytesOf(model.weights).set(weights);
         status.round = base;
@@ -133,41 +138,52 @@ export class Device {
       });
     }
     const lacking = entries.slice(status.round - base);
-    replay(model.weights, model.parts, run[1], lacking);
-    status.round += lacking.length;
-    this.counted.catchUp += sum(lacking.map((entry) => entry[1].length));
+    const reached = status.round + lacking.length;
+    status.round = -1; // an entry that is refused leaves the weights of no round
+    replay(model.weights, model.parts, run.seed, lacking);
+    status.round = reached;
+    this.counted.catchUp += sum(lacking.map((entry) => entry.b.length));
     if (status.round < target) return lacking.length ? this.report() : undefined;
     status.digest = await digest(model.weights);
     if (status.digest !== bytesToHex(expected)) status.round = -1;
-    if (status.round < 0 || (stamp[3] !== FINISH && this.obstacle())) return this.report();
-    if (stamp[3] === FINISH || started - this.savedAt > SAVE_MS) {
+    if (status.round < 0 || (stamp.phase !== PHASE.finish && this.obstacle())) return this.report();
+    if (stamp.phase === PHASE.finish || started - this.savedAt > SAVE_MS) {
       this.savedAt = started;
-      await keep("model", { format: 1, run: run[0], round: status.round, weights: model.weights });
+      await keep("model", { format: 1, run: run.run, round: status.round, weights: model.weights });
     }
-    this.answer = await this.work(model, run[1], invitation, started);
+    this.answer = await this.work(model, run.seed, invitation, started);
     this.channel.send(this.answer);
   }
 
-  private async work(model: Model, seed: number, [stamp, , , , training]: Invitation, started: number) {
+  private async work(model: Model, seed: number, { stamp, training }: Invitation, started: number) {
     const [{ status, counted }, rows, working] = [this, this.owner.rows as Rows, performance.now()];
     // A browser gives neither CPU time nor RSS, so they go as unknown.
-    const span = (from: number, to: number) => [Math.round(1000 * (to - from)), null, null];
-    const answer = (kind: number, ...fields: unknown[]): Uint8Array => {
-      const bytes = [status.bytesUp - counted.up, status.bytesDown - counted.down, counted.catchUp];
+    const span = (ms: number) => ({ wall_us: Math.round(1000 * ms), cpu_us: null, peak_rss_kib: null });
+    const usage = () => {
+      const spent = {
+        bytes_up: status.bytesUp - counted.up,
+        bytes_down: status.bytesDown - counted.down,
+        catch_up_bytes: counted.catchUp,
+        catch_up: span(working - started),
+        work: span(performance.now() - working),
+      };
       counted.catchUp = 0;
-      return pack(kind, stamp, [...bytes, span(started, working), span(working, performance.now())], ...fields);
+      return spent;
     };
-    status.finished = stamp[3] === FINISH;
-    if (status.finished) return answer(KIND.proof, hexToBytes(status.digest ?? ""));
-    if (stamp[3] === PROFILE) return answer(KIND.profile, "null");
-    if (stamp[3] === EVALUATE || !training) {
-      const { rows: count, loss, tallies } = await model.score(rows);
-      status.accuracy = tallies.length ? sum(tallies.map((t) => t[3])) / sum(tallies.map((t) => t[1])) : null;
-      return answer(KIND.score, count, loss, tallies);
+    status.finished = stamp.phase === PHASE.finish;
+    if (status.finished)
+      return encodeMessage("Proof", { stamp, usage: usage(), digest: hexToBytes(status.digest ?? "") });
+    if (stamp.phase === PHASE.profile) return encodeMessage("Profile", { stamp, usage: usage(), json: "null" });
+    if (stamp.phase === PHASE.evaluate) {
+      const score = await model.score(rows);
+      const total = (count: "correct" | "actual") => sum(score.tallies.map((tally) => tally[count]));
+      status.accuracy = score.tallies.length ? total("correct") / total("actual") : null;
+      return encodeMessage("Score", { stamp, usage: usage(), ...score });
     }
-    const { b, rows: count, loss, lossBefore } = await model.train(rows, seed, training);
-    const vectors = { b: encode(b, model.parts, training[3]) };
-    Object.assign(status, { loss, roundMs: performance.now() - started });
-    return answer(KIND.update, count, loss, lossBefore, training[1], vectors);
+    if (!training || training.steps < 1) throw new PeerError("the invitation asks for nothing that we know");
+    const { b, ...trained } = await model.train(rows, seed, training);
+    const vectors = { b: encode(b, model.parts, training.coding) };
+    Object.assign(status, { loss: trained.loss, roundMs: performance.now() - started });
+    return encodeMessage("Update", { stamp, usage: usage(), ...trained, steps: training.steps, vectors });
   }
 }

@@ -2,8 +2,9 @@
 
 import { unzipSync } from "fflate";
 import { env, InferenceSession, Tensor } from "onnxruntime-web/wasm";
-import { type Block, type Coding, decode, expand, type Part, partsOf, sizeOfB, sum, trainedOf } from "./arithmetic";
+import { type Block, decode, expand, type Part, partsOf, sizeOfB, sum, trainedOf } from "./arithmetic";
 import { product, type Rows, type RowsForm } from "./contract";
+import type { Training } from "./protocol/messages";
 
 declare const WASM_URL: string;
 env.wasm.wasmPaths = { wasm: WASM_URL };
@@ -19,19 +20,6 @@ interface Manifest {
   tensors: { shape: number[] }[];
   layouts: Record<string, { blocks: Block[] }>;
 }
-
-export type Training = [
-  draw: number,
-  steps: number,
-  rate: number,
-  coding: Coding,
-  clip?: number,
-  proximal?: number,
-  logitAdjustment?: number,
-  exactLoss?: boolean,
-  alpha?: number,
-  guide?: Uint8Array,
-];
 
 const floats = (values: Float32Array, shape = [values.length]): Tensor => new Tensor("float32", values, shape);
 const integers = (values: Float32Array, shape: number[]): Tensor =>
@@ -128,14 +116,14 @@ export class Model {
   }
 
   async train(data: Rows, seed: number, training: Training) {
-    const [draw, steps, rate, , clip = 0, proximal = 0, adjustment = 0, exactLoss = false, alpha = 0, coded] = training;
+    const { draw, steps, rate, clip, proximal, alpha, exact_loss: exactLoss } = training;
     const [rows, b, losses] = [rowsWhere(data, 0), new Float32Array(sizeOfB(this.parts)), [] as number[]];
     const fixed = {
       a: floats(expand(this.parts, seed, draw)),
       b: floats(b),
-      shift: this.shift(data, rows, adjustment),
+      shift: this.shift(data, rows, training.logit_adjustment),
     };
-    const guide = coded?.length ? decode(coded, this.parts) : null;
+    const guide = training.guide.length ? decode(training.guide, this.parts) : null;
     const drawn = batches(rows, Math.min(rows.length, this.manifest.batch_rows));
     for (let index = 0; index < steps + Number(exactLoss); index++) {
       const [batch, step] = [drawn.next().value, new Float32Array(b.length)];
@@ -160,13 +148,13 @@ export class Model {
       for (let j = 0; j < b.length; j++) b[j] -= j < trained ? factor * step[j] : step[j];
     }
     const later = losses.slice(exactLoss ? steps : steps >> 1);
-    return { b, rows: rows.length, loss: sum(later) / later.length, lossBefore: losses[0] };
+    return { b, rows: rows.length, loss: sum(later) / later.length, loss_before: losses[0] };
   }
 
-  /** Each tally is [label, actual, predicted, correct]. */
   async score(data: Rows) {
     const { classes, target_shape } = this.manifest.rows;
-    const [rows, tallies] = [rowsWhere(data, 1), classes.map((_, label) => [label, 0, 0, 0])];
+    const rows = rowsWhere(data, 1);
+    const tallies = classes.map((_, label) => ({ label, actual: 0, predicted: 0, correct: 0 }));
     let loss = 0;
     for (const { count, x, y } of this.slices(data, rows)) {
       const { losses, output } = await this.run("inference", { x, y });
@@ -174,12 +162,12 @@ export class Model {
       for (let i = 0; output.length === y.size * classes.length && i < count * product(target_shape); i++) {
         const scores = output.subarray(i * classes.length, (i + 1) * classes.length);
         const [actual, predicted] = [Number(y.data[i]), Math.max(0, scores.indexOf(Math.max(...scores)))];
-        tallies[actual][1]++;
-        tallies[predicted][2]++;
-        tallies[actual][3] += Number(actual === predicted);
+        tallies[actual].actual++;
+        tallies[predicted].predicted++;
+        tallies[actual].correct += Number(actual === predicted);
       }
     }
-    return { rows: rows.length, loss, tallies: tallies.filter((tally) => tally[1] || tally[2]) };
+    return { rows: rows.length, loss, tallies: tallies.filter((tally) => tally.actual || tally.predicted) };
   }
 
   async predict(x: Float32Array): Promise<Float32Array> {

@@ -1,4 +1,4 @@
-// A data file's rows, checked against the model by the rules of edge_client/data.py.
+// A data file's rows, checked against the model by the rules of edge_client/data/table.py.
 import { product, type Rows, type RowsForm } from "./contract";
 import { type Column, readNpz } from "./npz";
 

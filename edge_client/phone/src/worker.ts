@@ -1,9 +1,9 @@
 // Drives the device from MQTT, the page and the clock, one event at a time.
 
 import mqtt, { type MqttClient } from "mqtt";
-import { KIND, pack } from "./channel";
 import type { FromWorker, ToWorker } from "./contract";
 import { Device } from "./device";
+import { encodeMessage } from "./protocol/messages";
 
 const TICK_MS = 5000;
 const HEARTBEAT_MS = 60_000;
@@ -43,7 +43,7 @@ function inTurn(task: () => unknown): void {
 function connect({ url, name, password, prefix }: Extract<ToWorker, { type: "start" }>): void {
   const link = (state: typeof device.status.link) => inTurn(() => Object.assign(device.status, { link: state }));
   upTopic = `${prefix}/up/${name}`;
-  const will = { topic: upTopic, payload: pack(KIND.departure, device.boot) as never };
+  const will = { topic: upTopic, payload: encodeMessage("Departure", { boot: device.boot }) as never };
   const settings = { username: name, password, will, keepalive: 30, resubscribe: false, queueQoSZero: false };
   const own = mqtt.connect(url, { ...settings, reconnectPeriod: 1000, timerVariant: "native" });
   client = own;

@@ -1,77 +1,218 @@
-"""Both clients against the published vectors, bit for bit."""
+"""Both clients against the published vectors. Each answers every case, and the same tests judge both."""
 
+import base64
+import dataclasses
 import json
+import random
 import subprocess
+import zlib
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
 
+import msgpack
 import numpy as np
 import pytest
 
-from edgemapo.core.method import codec
+from edgemapo.core.errors import PeerError
+from edgemapo.core.method import codec, seeds
 from edgemapo.core.method.layout import Layout
 from edgemapo.core.method.replay import Entry, digest, replay
+from edgemapo.core.protocol import messages
 from edgemapo.core.protocol.schema import parse
+from edgemapo.edge_client import device
+from edgemapo.edge_client.data.table import Table, prepare
+from edgemapo.edge_client.state import StateFolder
+from edgemapo.edge_client.trainer import Trainer
 from support.paths import ROOT
 from support.processes import program
 
-VECTORS_FILE, PHONE = ROOT / "docs/reference/test-vectors.json", ROOT / "edge_client/phone"
-VECTORS = json.loads(VECTORS_FILE.read_text())
-
-UNDER_NODE = """
-import { readFileSync } from "node:fs";
-import { decode, digest, expand, partsOf, replay } from "./src/arithmetic.ts";
-
-const bytes = (hex) => Uint8Array.from(Buffer.from(hex, "hex"));
-const hex = (floats) => Buffer.from(floats.buffer, floats.byteOffset, floats.byteLength).toString("hex");
-const { expansions, codings, replays } = JSON.parse(readFileSync(process.argv[2], "utf8"));
-const digests = replays.map((each) => {
-  const weights = Float32Array.from(each.weights);
-  replay(weights, partsOf(each.layout), each.seed, each.entries.map((entry) => [entry.draw, bytes(entry.hex)]));
-  return digest(weights);
-});
-Promise.all(digests).then((digests) => console.log(JSON.stringify({
-  a: expansions.map((each) => hex(expand(partsOf(each.layout), each.seed, each.draw))),
-  b: codings.map((each) => hex(decode(bytes(each.hex), partsOf(each.layout)))),
-  digests,
-})));
-"""
+HERE, PHONE = Path(__file__).parent, ROOT / "edge_client/phone"
+VECTORS = json.loads((ROOT / "docs/reference/test-vectors.json").read_text())
+RUN = VECTORS["run"]
 
 
 def bits(numbers):
     return np.asarray(numbers, "<f4").tobytes().hex()
 
 
-@pytest.mark.parametrize("case", VECTORS["expansions"])
-def test_python_expands_a_seed(case):
-    assert bits(parse(Layout, case["layout"]).expand(case["seed"], case["draw"])) == bits(case["a"])
+def altered_messages():
+    """Valid messages with one byte changed, and messages on either side of each limit of length."""
+    generator, payloads = random.Random(0), []
+    for case in generator.choices(VECTORS["messages"] + VECTORS["other_spellings"], k=10_000):
+        payload = bytearray.fromhex(case["hex"])
+        payload[generator.randrange(len(payload))] = generator.randrange(256)
+        payloads.append(payload)
+    stamp = [7, 1, 0, 2]
+    for extra in (0, 1):
+        long_text = [1, 8, "a" * (2**16 + extra), 1]
+        long_list = [1, 1, stamp, b"", 0, [[1, b""]] * (2**16 + extra)]
+        long_map = [1, 5, stamp, [1, 2], 1, 0.5, 0.5, 1, {str(number): b"" for number in range(64 + extra)}]
+        payloads += map(msgpack.packb, (long_text, long_list, long_map))
+    return [{"hex": payload.hex()} for payload in payloads]
 
 
-@pytest.mark.parametrize("case", VECTORS["codings"])
-def test_python_decodes(case):
-    assert bits(codec.decode(bytes.fromhex(case["hex"]), parse(Layout, case["layout"]))) == bits(case["b"])
+class Workspace:
+    """A real state folder and trainer, on the rows of the vectors' run."""
+
+    def __init__(self, state):
+        self.state, self.model = state, None
+        self.begin_download, self.end_download = state.begin_download, state.end_download
+
+    def join(self, run):
+        self.model = self.state.join(run)
+        return self.model and (self.model, Trainer(self.model.bundle, run.layout, self.model.weights))
+
+    def dataset(self, rows):
+        return prepare(Table(np.float32(RUN["x"]), np.array(RUN["y"]), is_test=np.zeros(len(RUN["y"]), bool)), rows)
+
+    def usage(self):
+        return messages.Usage(bytes_up=0, bytes_down=0)
+
+    def health(self):
+        return None
+
+    def switch(self, activity, catch_up_bytes=0):
+        pass
 
 
-@pytest.mark.parametrize("case", VECTORS["replays"])
-def test_python_replays(case):
-    weights = np.array(case["weights"], np.float32)
-    entries = [Entry(entry["draw"], bytes.fromhex(entry["hex"])) for entry in case["entries"]]
-    replay(weights, parse(Layout, case["layout"]), case["seed"], entries)
-    assert digest(weights).hex() == case["digest"]
+class PythonClient:
+    """A method for each list of vectors, as under_node.ts has for the page."""
+
+    def expansions(self, case):
+        return bits(parse(Layout, case["layout"]).expand(case["seed"], case["draw"]))
+
+    def codings(self, case):
+        return bits(codec.decode(bytes.fromhex(case["hex"]), parse(Layout, case["layout"])))
+
+    def replays(self, case):
+        weights = np.float32(case["weights"])
+        entries = [Entry(entry["draw"], bytes.fromhex(entry["hex"])) for entry in case["entries"]]
+        replay(weights, parse(Layout, case["layout"]), case["seed"], entries)
+        return digest(weights).hex()
+
+    def encodings(self, case):
+        layout, coding = parse(Layout, case["layout"]), codec.Coding(**case["coding"])
+        with mock.patch.object(seeds, "uniform", lambda *_: np.float32(case["uniform"])):
+            return codec.encode(np.float32(case["b"]), layout, coding).hex()
+
+    def other_spellings(self, case):
+        message = messages.decode(bytes.fromhex(case["hex"]))
+        fields = json.loads(json.dumps(dataclasses.asdict(message), default=bytes.hex))
+        return {"kind": type(message).__name__, "fields": fields}
+
+    def messages(self, case):
+        return self.other_spellings(case) | {"hex": messages.encode(messages.decode(bytes.fromhex(case["hex"]))).hex()}
+
+    def trainings(self, case):
+        return self._reaction(case["invitation"])
+
+    def refusals(self, case):
+        return self._reaction(case["hex"])
+
+    def altered(self, case):
+        try:
+            messages.decode(bytes.fromhex(case["hex"]))
+        except PeerError:
+            return False
+        return True
+
+    def _reaction(self, payload):
+        """A device that has joined the vectors' run is given `payload`."""
+        with TemporaryDirectory() as folder, closing(StateFolder(Path(folder))) as state:
+            sent, workspace = [], Workspace(state)
+            client = device.Device("ann", boot=1, workspace=workspace, publish=sent.append)
+            client.receive(bytes.fromhex(RUN["announcement"]), now=0)
+            chunk = messages.Chunk(messages.decode(sent[0]).name, offset=0, data=base64.b64decode(RUN["bundle"]))
+            client.receive(messages.encode(chunk), now=0)
+            sent.clear()
+            with mock.patch.object(device.log, "warning") as warning:
+                client.receive(bytes.fromhex(payload), now=0)
+            return {"sent": [each.hex() for each in sent], "refused": warning.called, "round": workspace.model.round}
 
 
-def test_the_vectors_cover_every_coding():
-    first_bytes = {int(case["hex"][:2], 16) for case in VECTORS["codings"]}
-    assert first_bytes >= {*codec.BITS, 0x80 | 8, 0x80 | 32}
+def python_answers(name, cases=None):
+    return [getattr(PythonClient(), name)(case) for case in cases or VECTORS[name]]
+
+
+@pytest.fixture(scope="module")
+def page_answers(tmp_path_factory):
+    folder, esbuild = tmp_path_factory.mktemp("vectors"), PHONE / "node_modules/.bin/esbuild"
+    if not esbuild.exists():
+        subprocess.run([program("npm"), "ci"], cwd=PHONE, check=True)
+    script, vectors = folder / "under_node.mjs", folder / "vectors.json"
+    vectors.write_text(json.dumps(VECTORS | {"altered": altered_messages()}))
+    options = ["--bundle", "--format=esm", "--external:node:*", f"--alias:idb-keyval={HERE / 'empty_storage.ts'}"]
+    options += ['--define:WASM_URL="/ort.wasm"', f"--outfile={script}"]
+    subprocess.run([esbuild, HERE / "under_node.ts", *options], cwd=PHONE, check=True)
+    wasm = PHONE / "node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.wasm"
+    return json.loads(subprocess.check_output([program("node"), script, vectors, wasm]))
+
+
+@pytest.fixture(params=["python", pytest.param("page", marks=pytest.mark.slow)])
+def answered(request):
+    """Gives each case of a list, with one client's answer to it."""
+    answers = python_answers if request.param == "python" else request.getfixturevalue("page_answers").get
+    return lambda name: zip(VECTORS[name], answers(name), strict=True)
+
+
+def test_a_seed_expands(answered):
+    for case, a in answered("expansions"):
+        assert a == bits(case["a"])
+
+
+def test_b_is_decoded(answered):
+    for case, b in answered("codings"):
+        assert b == bits(case["b"])
+
+
+def test_entries_replay(answered):
+    for case, found in answered("replays"):
+        assert found == case["digest"]
+
+
+def test_b_is_encoded(answered):
+    for case, coded in answered("encodings"):
+        data = bytes.fromhex(coded)
+        if data[0] & 0x80:  # libraries deflate differently
+            data = bytes([data[0] & 0x7F]) + zlib.decompress(data[1:], wbits=-15)
+        assert data.hex() == case["hex"], case["coding"]
+
+
+def test_messages_are_read_and_written(answered):
+    for case, answer in answered("messages"):
+        assert answer == case
+
+
+def test_other_spellings_are_read(answered):
+    for case, answer in answered("other_spellings"):
+        assert answer == {"kind": case["kind"], "fields": case["fields"]}, case["what"]
+
+
+def test_an_invitation_to_train_is_answered(answered):
+    for case, reaction in answered("trainings"):
+        (update,) = (messages.decode(bytes.fromhex(each)) for each in reaction["sent"])
+        assert not reaction["refused"]
+        assert np.frombuffer(update.vectors["b"], "<f4", offset=1) == pytest.approx(case["b"], abs=1e-5), case["what"]
+        assert [update.loss, update.loss_before] == pytest.approx([case["loss"], case["loss_before"]], abs=1e-5)
+
+
+def test_bad_messages_are_refused_and_not_answered(answered):
+    for case, reaction in answered("refusals"):
+        assert reaction == {"sent": [], "refused": True, "round": case["round"]}, case["what"]
 
 
 @pytest.mark.slow
-def test_the_browser_client_passes_them(tmp_path):
-    esbuild, script = PHONE / "node_modules/.bin/esbuild", tmp_path / "vectors.cjs"
-    if not esbuild.exists():
-        subprocess.run([program("npm"), "ci"], cwd=PHONE, check=True)
-    build = [esbuild, "--bundle", "--platform=node", f"--outfile={script}"]
-    subprocess.run(build, input=UNDER_NODE, text=True, cwd=PHONE, check=True)
-    assert json.loads(subprocess.check_output([program("node"), script, VECTORS_FILE])) == {
-        "a": [bits(case["a"]) for case in VECTORS["expansions"]],
-        "b": [bits(case["b"]) for case in VECTORS["codings"]],
-        "digests": [case["digest"] for case in VECTORS["replays"]],
-    }
+def test_the_page_takes_exactly_the_messages_that_python_takes(page_answers):
+    cases = altered_messages()
+    taken = python_answers("altered", cases)
+    assert 0.2 < np.mean(taken) < 0.8
+    verdicts = zip(cases, taken, page_answers["altered"], strict=True)
+    assert [case["hex"][:200] for case, by_python, by_page in verdicts if by_python != by_page] == []
+
+
+def test_the_vectors_cover_every_coding_and_kind_of_message():
+    assert {int(case["hex"][:2], 16) for case in VECTORS["codings"]} >= {*codec.BITS, 0x80 | 8, 0x80 | 32}
+    assert {case["coding"]["bits"] for case in VECTORS["encodings"]} == set(codec.BITS)
+    assert {case["kind"] for case in VECTORS["messages"]} == {kind.__name__ for kind in messages.Message.__args__}

@@ -1,0 +1,70 @@
+// The page's answers to a file of test vectors, printed as JSON for test_vectors.py to judge.
+
+import { readFileSync } from "node:fs";
+import { decode, digest, encode, expand, partsOf, replay } from "../../../edge_client/phone/src/arithmetic";
+import { Device } from "../../../edge_client/phone/src/device";
+import { decodeMessage, encodeMessage } from "../../../edge_client/phone/src/protocol/messages";
+
+const [vectorsFile, wasmFile] = process.argv.slice(2);
+const vectors = JSON.parse(readFileSync(vectorsFile, "utf8"));
+globalThis.fetch = async () => new Response(readFileSync(wasmFile), { headers: { "Content-Type": "application/wasm" } });
+
+const bytes = (text, encoding = "hex") => Uint8Array.from(Buffer.from(text, encoding));
+const hex = (array) => Buffer.from(array.buffer, array.byteOffset, array.byteLength).toString("hex");
+
+/** A device that has joined the vectors' run is given `payload`. */
+async function reaction(payload) {
+  const { announcement, bundle, x, y } = vectors.run;
+  const sent = [];
+  const device = new Device(
+    (message) => sent.push(hex(message)),
+    () => {},
+  );
+  device.owner.consent = true;
+  device.owner.rows = { x: Float32Array.from(x.flat()), y: Float32Array.from(y), heldOut: new Uint8Array(y.length) };
+  await device.receive(bytes(announcement));
+  const name = device.channel.download.name;
+  await device.receive(encodeMessage("Chunk", { name, offset: 0, data: bytes(bundle, "base64") }));
+  let refused = false;
+  console.warn = () => (refused = true);
+  sent.length = 0;
+  await device.receive(bytes(payload));
+  await device.model.close();
+  return { sent, refused, round: device.status.round };
+}
+
+function decoded(each) {
+  try {
+    const { kind, ...fields } = decodeMessage(bytes(each.hex));
+    return { kind, fields };
+  } catch {
+    return null;
+  }
+}
+
+const answers = {
+  expansions: (each) => hex(expand(partsOf(each.layout), each.seed, each.draw)),
+  codings: (each) => hex(decode(bytes(each.hex), partsOf(each.layout))),
+  replays(each) {
+    const weights = Float32Array.from(each.weights);
+    const entries = each.entries.map((entry) => ({ draw: entry.draw, b: bytes(entry.hex) }));
+    replay(weights, partsOf(each.layout), each.seed, entries);
+    return digest(weights);
+  },
+  encodings: (each) => hex(encode(Float32Array.from(each.b), partsOf(each.layout), each.coding, () => each.uniform.shift())),
+  messages(each) {
+    const message = decoded(each);
+    return { ...message, hex: hex(encodeMessage(message.kind, message.fields)) };
+  },
+  other_spellings: decoded,
+  trainings: (each) => reaction(each.invitation),
+  refusals: (each) => reaction(each.hex),
+  altered: (each) => decoded(each) !== null,
+};
+
+const results = {};
+for (const [list, answer] of Object.entries(answers)) {
+  results[list] = [];
+  for (const each of vectors[list]) results[list].push(await answer(each));
+}
+console.log(JSON.stringify(results, (_, value) => (value instanceof Uint8Array ? hex(value) : value)));
