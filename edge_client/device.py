@@ -15,7 +15,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 from ..core.bundle import Bundle
 from ..core.errors import DeclinedError, PeerError
@@ -96,6 +96,16 @@ class Workspace(Protocol):
     def profile(self, bundle: Bundle) -> str: ...
 
 
+class _Joined(NamedTuple):
+    model: Model
+    trainer: Trainer
+
+
+class _File(NamedTuple):
+    name: str
+    size_bytes: int
+
+
 class Device:
     def __init__(
         self,
@@ -110,9 +120,9 @@ class Device:
         self.name, self._boot, self._workspace = name, boot, workspace
         self._channel = Channel(publish)
         self._run: Announcement | None = None
-        self._joined: tuple[Model, Trainer] | None = None
+        self._joined: _Joined | None = None
         self._download: Download | None = None
-        self._unstored: tuple[str, int] | None = None  # the name and size of a download that the card refused
+        self._unstored: _File | None = None  # a download that the card refused
         self._invitation: Invitation | None = None
         self._newest: Stamp | None = None
         self._refusals: set[str] = set()
@@ -190,9 +200,15 @@ class Device:
         self._channel.send(message)
 
     def _report(self, poll: Stamp | None = None) -> None:
-        state = "fetching" if self._download or self._channel.receiving or not self._joined else "ready"
-        run, round = self._run.run if self._run else 0, self._joined[0].round if self._joined else -1
-        self._send(Status(self._boot, run, "declined" if self._obstacle else state, round, poll, self._obstacle))
+        if self._obstacle:
+            state = "declined"
+        elif self._download or self._channel.receiving or not self._joined:
+            state = "fetching"
+        else:
+            state = "ready"
+        run = self._run.run if self._run else 0
+        round = self._joined.model.round if self._joined else -1
+        self._send(Status(boot=self._boot, run=run, state=state, round=round, poll=poll, reason=self._obstacle))
 
     def _report_health(self) -> None:
         if (health := self._workspace.health()) and health != self._health:
@@ -212,9 +228,9 @@ class Device:
         try:
             if self._joined:
                 if unstored := self._unstored:  # only see that it would fit: the next invitation may name another
-                    with self._storing(*unstored):
-                        self._workspace.begin_download(unstored[0]).close()
-                self._workspace.dataset(self._joined[1].bundle.manifest.rows)
+                    with self._storing(unstored.name, unstored.size_bytes):
+                        self._workspace.begin_download(unstored.name).close()
+                self._workspace.dataset(self._joined.trainer.bundle.manifest.rows)
             elif not self._download:
                 self._join(self._run, now)
             self._obstacle = ""
@@ -231,11 +247,12 @@ class Device:
         self._greet(now, fetching)
 
     def _join(self, run: Announcement, now: float) -> None:
-        self._joined, self._unstored = self._workspace.join(run), None
+        joined = self._workspace.join(run)
+        self._joined, self._unstored = _Joined(*joined) if joined else None, None
         if self._joined:
-            self._channel.largest_bytes = 4 * self._joined[1].layout.k + 4 * MAX_PAYLOAD_BYTES
-            self._workspace.dataset(self._joined[1].bundle.manifest.rows)
-            self._say(f"Joined the run of {self._joined[1].bundle.manifest.name!r}.")
+            self._channel.largest_bytes = 4 * self._joined.trainer.layout.k + 4 * MAX_PAYLOAD_BYTES
+            self._workspace.dataset(self._joined.trainer.bundle.manifest.rows)
+            self._say(f"Joined the run of {self._joined.trainer.bundle.manifest.name!r}.")
         else:
             self._fetch(bundle_name(run.bundle_sha256), run.bundle_bytes, now)
 
@@ -250,7 +267,7 @@ class Device:
     @contextmanager
     def _storing(self, name: str, size: int) -> Iterator[None]:
         """A download that the card refuses is given up for now. What has arrived is kept."""
-        self._unstored = name, size
+        self._unstored = _File(name=name, size_bytes=size)
         try:
             yield
         except OSError as error:
@@ -285,7 +302,7 @@ class Device:
                 self._workspace.end_download(download.name)
             if self._joined and self._invitation:
                 self._workspace.switch("catch_up", download.size)
-                self._joined[0].restore(self._invitation.base)
+                self._joined.model.restore(self._invitation.base)
                 return self._catch_up(self._invitation)
             self._prepare(now)
             self._report_health()
@@ -313,7 +330,7 @@ class Device:
 
     def _catch_up(self, invitation: Invitation) -> None:
         assert self._joined
-        model, target = self._joined[0], invitation.stamp.round
+        model, target = self._joined.model, invitation.stamp.round
         if not invitation.base <= model.round <= target:
             return self._report()
         if lacking := invitation.entries[model.round - invitation.base :]:
@@ -335,18 +352,25 @@ class Device:
         (model, trainer), stamp, training = self._joined, invitation.stamp, invitation.training
         if stamp.phase == Phase.FINISH:
             self._say(f"The run ended at round {stamp.round} with digest {model.digest().hex()}.")
-            return Proof(stamp, self._workspace.usage(), model.digest())
+            return Proof(stamp, self._workspace.usage(), digest=model.digest())
         self._workspace.switch("work")
         if stamp.phase == Phase.PROFILE:
             measured = self._workspace.profile(trainer.bundle)
-            return Profile(stamp, self._workspace.usage(), measured)
+            return Profile(stamp, self._workspace.usage(), json=measured)
         data = self._workspace.dataset(trainer.bundle.manifest.rows)
         if stamp.phase == Phase.EVALUATE:
             scored = trainer.score(data)
-            return Score(stamp, self._workspace.usage(), *scored)
+            return Score(stamp, self._workspace.usage(), rows=scored.rows, loss=scored.loss, tallies=scored.tallies)
         if stamp.phase not in (Phase.PROBE, Phase.TRAIN) or not training or training.steps < 1:
             raise PeerError("malformed", "the invitation asks for nothing that we know")
-        key = (self._run.seed, stamp.round, self.name)
-        b, *losses = trainer.train(data, training, *key)
-        vectors = {"b": codec.encode(b, trainer.layout, training.coding, *key)}
-        return Update(stamp, self._workspace.usage(), len(data.train), losses[0], losses[1], training.steps, vectors)
+        trained = trainer.train(data, training, seed=self._run.seed, round=stamp.round, name=self.name)
+        coded = codec.encode(trained.b, trainer.layout, training.coding, self._run.seed, stamp.round, self.name)
+        return Update(
+            stamp,
+            self._workspace.usage(),
+            rows=len(data.train),
+            loss=trained.loss,
+            loss_before=trained.loss_before,
+            steps=training.steps,
+            vectors={"b": coded},
+        )

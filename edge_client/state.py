@@ -106,7 +106,9 @@ class StateFolder:
         _remove(_files(self.folder, "part-*", keep=partial))
         what, size = ("the weights", replica.weights.nbytes) if replica else ("the bundle", self._bundle_bytes)
         if (lacking := size - _size(partial) - _free_bytes(self.folder)) > 0:
-            replaced = _files(self.folder, "weights-*", "entries-*", *(() if replica else ("bundle-*", RUN_FILE)))
+            replaced = _files(self.folder, "weights-*", "entries-*")
+            if not replica:
+                replaced += _files(self.folder, "bundle-*", RUN_FILE)
             if (lacking := lacking - sum(map(_size, replaced))) > 0:
                 raise DeclinedError(
                     f"There is no room for {what}, {megabytes(size)}. Free {megabytes(lacking)} in {self.folder}."
@@ -258,7 +260,9 @@ class Replica(StoredModel):
             if not self._behind:
                 log.warning(
                     "Cannot store the model in %s: %s. Training goes on from memory, and storing once %s is free.",
-                    *(self._folder, error.strerror, megabytes(self.weights.nbytes)),
+                    self._folder,
+                    error.strerror,
+                    megabytes(self.weights.nbytes),
                 )
             self._behind = True
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.bundle import INFERENCE, Bundle
 from ..core.method import codec, seeds
+from ..core.method.layout import Layout
 from ..core.method.seeds import Floats
 from ..core.protocol.messages import ClassCounts, Training
 from .data.table import Array, Dataset
@@ -17,6 +18,14 @@ class Trained(NamedTuple):
     b: Floats
     loss: float
     loss_before: float
+
+
+class Batch(NamedTuple):
+    """A graph's full batch. Too few rows are repeated, and `mask` is 0 for the repeats."""
+
+    x: Array
+    y: Array
+    mask: Array
 
 
 class Scored(NamedTuple):
@@ -42,6 +51,23 @@ def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[
             order = np.concatenate([order, rows[_drawn(len(rows), size * (steps - step), *key, step)]])
         yield order[:size]
         order = order[size:]
+
+
+def _step(
+    gradient: Floats, b: Floats, *, layout: Layout, training: Training, rates: Floats, guide: Floats | None
+) -> Floats:
+    """What one step of descent subtracts from B. All are (k,), and `gradient` is overwritten to save memory."""
+    if training.proximal:  # FedProx: the gradient of mu / 2 * |B x A|^2
+        blocks = (part.block for part in layout.parts)
+        gradient += b * layout.repeat(
+            [training.proximal * block.s if block.role == "trained" else 0 for block in blocks]
+        )
+    step = np.multiply(gradient, rates, out=gradient)
+    if guide is not None:
+        step -= layout.per_segment(trained=training.alpha, statistics=0) * (step + guide)
+    if training.clip and (length := layout.norm(step)) > training.clip:
+        step *= layout.per_segment(trained=training.clip / length, statistics=1)
+    return step
 
 
 class Trainer:
@@ -95,33 +121,25 @@ class Trainer:
         """
         layout, steps = self.layout, training.steps
         a, b = layout.expand(seed, training.draw), np.zeros(layout.k, np.float32)
-        rates = layout.per_segment(training.rate, 1, scaled=True)
+        rates = layout.per_segment(trained=training.rate, statistics=1, scaled=True)
         guide = codec.decode(training.guide, layout) if training.guide else None
         shift = (
             self._log_prior(data) * training.logit_adjustment
             if training.logit_adjustment and self.bundle.manifest.rows.classes
             else None
         )
-        drawn = batches(data.train, self.bundle.manifest.batch_rows, steps + training.exact_loss, seed, round, name)
+        batch_count = steps + 1 if training.exact_loss else steps
+        drawn = batches(data.train, self.bundle.manifest.batch_rows, batch_count, seed, round, name)
         losses = []
         with np.errstate(all="ignore"):  # the aggregator hears of divergence, and acts on it
             for index, rows in enumerate(drawn):
-                loss, step = self.gradient(data, rows, a, b, seed, round, name, index, shift=shift)
+                loss, gradient = self.gradient(data, rows, a, b, seed, round, name, index, shift=shift)
                 losses.append(loss)
                 if index == steps:
                     break
-                if training.proximal:  # FedProx: the gradient of mu / 2 * |B x A|^2
-                    step += b * layout.repeat(
-                        [training.proximal * p.block.s * (p.block.role == "trained") for p in layout.parts]
-                    )
-                step *= rates
-                if guide is not None:
-                    step -= layout.per_segment(training.alpha, 0) * (step + guide)
-                if training.clip and (length := layout.norm(step)) > training.clip:
-                    step *= layout.per_segment(training.clip / length, 1)
-                b -= step
+                b -= _step(gradient, b, layout=layout, training=training, rates=rates, guide=guide)
         later = losses[steps if training.exact_loss else steps // 2 :]
-        return Trained(b, sum(later) / len(later), losses[0])
+        return Trained(b=b, loss=sum(later) / len(later), loss_before=losses[0])
 
     def _log_prior(self, data: Dataset) -> Floats:
         """(classes,) of this device's labels, smoothed. Added to the scores, it stops absent classes being unlearnt."""
@@ -135,25 +153,28 @@ class Trainer:
         counts, total_loss = np.zeros((3, classes), np.int64), 0.0
         for first in range(0, len(data.test), manifest.graph_rows):
             rows = data.test[first : first + manifest.graph_rows]
-            x, y, _ = self.batch(data, rows)
-            losses, output = self.load(INFERENCE)([*self._tensors, x, y])
+            batch = self.batch(data, rows)
+            losses, output = self.load(INFERENCE)([*self._tensors, batch.x, batch.y])
             total_loss += float(losses[: len(rows)].sum())
-            if not classes or output.shape != (*y.shape, classes):  # a regression, or the user's own loss
+            if not classes or output.shape != (*batch.y.shape, classes):  # a regression, or the user's own loss
                 continue
-            actual, predicted = y[: len(rows)], output[: len(rows)].argmax(axis=-1)
+            actual, predicted = batch.y[: len(rows)], output[: len(rows)].argmax(axis=-1)
             for count, labels in zip(counts, (actual, predicted, actual[actual == predicted]), strict=True):
                 count += np.bincount(labels.ravel(), minlength=classes)
-        tallies = tuple(ClassCounts(label, *row) for label, row in enumerate(counts.T.tolist()) if any(row))
-        return Scored(len(data.test), total_loss / max(1, len(data.test)), tallies)
+        tallies = tuple(
+            ClassCounts(label=label, actual=actual, predicted=predicted, correct=correct)
+            for label, (actual, predicted, correct) in enumerate(counts.T.tolist())
+            if actual or predicted
+        )
+        return Scored(rows=len(data.test), loss=total_loss / max(1, len(data.test)), tallies=tallies)
 
-    def batch(self, data: Dataset, rows: Array) -> tuple[Array, Array, Array]:
-        """x, y and mask of a full batch: too few rows are repeated, and the mask leaves the repeats out."""
+    def batch(self, data: Dataset, rows: Array) -> Batch:
         self._on_step()
         manifest = self.bundle.manifest
         x = np.empty((manifest.graph_rows, *manifest.rows.shape), manifest.rows.dtype)
         y = np.empty((manifest.graph_rows, *manifest.rows.target_shape), manifest.rows.target_dtype)
         data.fill(rows if len(rows) == len(x) else np.resize(rows, len(x)), x, y)
-        return x, y, (np.arange(len(x)) < len(rows)).astype(np.float32)
+        return Batch(x=x, y=y, mask=(np.arange(len(x)) < len(rows)).astype(np.float32))
 
     def extras(self, *key: object, shift: Floats | None = None) -> tuple[Floats, Floats]:
         """A training graph's last two inputs: noise and shift."""

@@ -1,7 +1,7 @@
 """Runs each graph on its engine beside the untouched module and autograd."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -44,42 +44,49 @@ def _arrays(*tensors: Tensor) -> list[Any]:
     return [tensor.detach().numpy() for tensor in tensors]
 
 
+class Differentiated(NamedTuple):
+    """The mean loss, and a gradient for each tensor that moves, as `joint_graph` defines them."""
+
+    loss: Tensor
+    gradients: list[Tensor]
+
+
 class Checker:
-    def __init__(self, subject: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> None:
-        self._subject, self._y, self._rows, self._loss = subject, y, rows, loss
-        self._noise = torch.rand(max(1, subject.noise_size), generator=torch.Generator().manual_seed(0))
+    def __init__(self, model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> None:
+        self._model, self._y, self._rows, self._loss = model, y, rows, loss
+        self._noise = torch.rand(max(1, model.noise_size), generator=torch.Generator().manual_seed(0))
 
     def prediction(self, graph: Graph) -> None:
-        subject = self._subject
+        model = self._model
         _compare(
             "output",
-            graph(_arrays(*subject.values, subject.x[:1]))[0],
-            subject.forward(subject.values, subject.x[:1])[0],
+            graph(_arrays(*model.values, model.x[:1]))[0],
+            model.forward(model.values, model.x[:1])[0],
         )
 
     def inference(self, graph: Graph) -> None:
-        subject = self._subject
-        losses, output = graph(_arrays(*subject.values, subject.x, self._y))
-        expected = subject.forward(subject.values, subject.x)[0]
+        model = self._model
+        losses, output = graph(_arrays(*model.values, model.x, self._y))
+        expected = model.forward(model.values, model.x)[0]
         _compare("output", output, classes_last(expected, self._rows))
         _compare("loss", losses, row_losses(expected, self._y, self._rows, self._loss).expand(len(self._y)))
 
-    def falls(self, values: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        roles = [tensor.role for tensor in self._subject.tensors]
-        values = self._subject.as_when_trained(values)
-        output, statistics = self._subject.forward(values, self._subject.x, self._noise)
+    def differentiate(self, values: Sequence[Tensor]) -> Differentiated:
+        roles = [tensor.role for tensor in self._model.tensors]
+        values = self._model.as_when_trained(values)
+        output, statistics = self._model.forward(values, self._model.x, self._noise)
         loss, trained = row_losses(output, self._y, self._rows, self._loss).mean(), values[: roles.count("trained")]
-        falls = [old - new for old, new in zip(values[len(trained) :], statistics, strict=False)]
-        return loss, [*torch.autograd.grad(loss, trained, materialize_grads=True), *falls]
+        of_statistics = [old - new for old, new in zip(values[len(trained) :], statistics, strict=False)]
+        return Differentiated(loss, [*torch.autograd.grad(loss, trained, materialize_grads=True), *of_statistics])
 
     def _batch(self) -> list[Any]:
         return _arrays(
-            self._subject.x, self._y, torch.ones(len(self._y)), self._noise, torch.zeros(len(self._rows.classes) or 1)
+            self._model.x, self._y, torch.ones(len(self._y)), self._noise, torch.zeros(len(self._rows.classes) or 1)
         )
 
     def training(self, graphs: Sequence[Graph], layout: Layout) -> None:
         """At a B other than zero, so that every use of B x A is put to the test."""
-        a, values = torch.from_numpy(layout.expand(0, 1)), self._subject.values
+        a, values = torch.from_numpy(layout.expand(0, 1)), self._model.values
         weights = torch.cat([value.flatten() for value in values])
         b = torch.rand(layout.k, generator=torch.Generator().manual_seed(0))
         for part in layout.parts:
@@ -87,8 +94,10 @@ class Checker:
             b[part.b] *= 0.05 * float(own[:: 1 + len(own) // 4096].abs().median() + 1e-3)
             own += torch.outer(b[part.b], a[part.a]).flatten()[: len(own)]
         pieces = weights.split([value.numel() for value in values])
-        loss, falls = self.falls([piece.view(value.shape) for piece, value in zip(pieces, values, strict=True)])
-        flat = torch.cat([fall.flatten() for fall in falls])
+        loss, gradients = self.differentiate(
+            [piece.view(value.shape) for piece, value in zip(pieces, values, strict=True)]
+        )
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
         padded = ((torch.nn.functional.pad(flat[p.weights], (0, -p.block.size % p.block.s)), p) for p in layout.parts)
         expected = [gradient.view(part.block.k, -1) @ a[part.a] for gradient, part in padded]
         floor = 1e-4 * float(torch.cat(expected).norm())
@@ -99,8 +108,8 @@ class Checker:
                 _compare("gradient", gradient[part.b], block, floor)
 
     def plain_sgd(self, graph: Graph) -> None:
-        values, falls = self._subject.values, self.falls(self._subject.values)[1]
-        floor = 1e-4 * sum(float(fall.norm()) for fall in falls) + 1e-4
+        values, gradients = self._model.values, self.differentiate(self._model.values).gradients
+        floor = 1e-4 * sum(float(gradient.norm()) for gradient in gradients) + 1e-4
         results = graph([*_arrays(*values), *self._batch(), np.array(-1, np.float32)])
-        for value, result, fall in zip(values, results, falls, strict=False):
-            _compare("step", value.numpy() - result, fall, floor)
+        for value, result, gradient in zip(values, results, gradients, strict=False):
+            _compare("step", value.numpy() - result, gradient, floor)

@@ -73,27 +73,36 @@ def export(
         rows, sample = describe(module, data, task and task.rows, own_loss=bool(own_loss), **reading)
         x, y = example_batch(rows, batch_rows, sample)
         try:
-            subject = PureModel(module, x)
-            if (slices := 1 if own_loss else subject.slices()) > 1:
-                subject, y = PureModel(module, x[: len(x) // slices]), y[: len(x) // slices]
-            offered = layouts.offered(subject.tensors, calibration.spreads(subject), k, sweep)
-            graphs = make_graphs(subject, y, rows, own_loss, offered, engines)
-            gradients = Checker(subject, y, rows, own_loss).falls(subject.values)[1]
+            pure_model = PureModel(module, x)
+            if (slices := 1 if own_loss else pure_model.slices()) > 1:
+                pure_model, y = PureModel(module, x[: len(x) // slices]), y[: len(x) // slices]
+            offered = layouts.offered(pure_model.tensors, calibration.spreads(pure_model), k, sweep)
+            graphs = make_graphs(pure_model, y, rows, own_loss, offered, engines)
+            gradients = Checker(pure_model, y, rows, own_loss).differentiate(pure_model.values).gradients
         except UserError:
             raise
         except Exception as error:
             raise refusal(module, x, error, engines, bool(own_loss)) from error
     rates = calibration.rates(offered, gradients, bool(rows.classes))
-    manifest = Manifest(name, rows, batch_rows, subject.tensors, offered, rates, subject.noise_size, slices)
+    manifest = Manifest(
+        name=name,
+        rows=rows,
+        batch_rows=batch_rows,
+        tensors=pure_model.tensors,
+        layouts=offered,
+        rates=rates,
+        noise_size=pure_model.noise_size,
+        slices=slices,
+    )
     scratch = {key.partition("/")[2]: scratch_bytes(graph) for key, graph in graphs.items() if key.startswith("onnx/")}
-    manifest = replace(manifest, aliases=subject.aliases, counters=subject.counters, scratch_bytes=scratch)
+    manifest = replace(manifest, aliases=pure_model.aliases, counters=pure_model.counters, scratch_bytes=scratch)
     Path(out).parent.mkdir(parents=True, exist_ok=True)
-    write_bundle(Path(out), manifest, _on_the_grid(subject, manifest, weight_bits), graphs)
+    write_bundle(Path(out), manifest, _on_the_grid(pure_model, manifest, weight_bits), graphs)
     return Bundle(out)
 
 
-def _on_the_grid(subject: PureModel, manifest: Manifest, bits: int | None) -> Floats:
-    weights = np.concatenate([value.numpy().ravel() for value in subject.values])
+def _on_the_grid(pure_model: PureModel, manifest: Manifest, bits: int | None) -> Floats:
+    weights = np.concatenate([value.numpy().ravel() for value in pure_model.values])
     for part in manifest.layouts["default"].parts:
         if grid := part.block.grid:
             own = weights[part.weights]

@@ -26,7 +26,7 @@ _BATCH = ["x", "y", "mask", "noise", "shift"]
 
 
 def make_graphs(
-    subject: PureModel,
+    model: PureModel,
     y: Tensor,
     rows: Rows,
     loss: Loss | None,
@@ -34,8 +34,8 @@ def make_graphs(
     engines: Collection[str],
 ) -> dict[str, bytes]:
     """Keyed by `graph_member`. The graphs that only `profile` runs are for ONNX Runtime alone."""
-    graphs, checker = dict[str, bytes](), Checker(subject, y, rows, loss)
-    names = [f"w{index}" for index in range(len(subject.tensors))]
+    graphs, checker = dict[str, bytes](), Checker(model, y, rows, loss)
+    names = [f"w{index}" for index in range(len(model.tensors))]
 
     def add(name: str, traced: fx.GraphModule, inputs: list[str], outputs: list[str]) -> list[Graph]:
         made = {"onnx": to_onnx(traced, names + inputs, outputs)}
@@ -46,16 +46,16 @@ def make_graphs(
         graphs.update({graph_member(engine, name): content for engine, content in made.items()})
         return [open_graph(content, engine) for engine, content in made.items()]
 
-    joint = joint_graph(subject, y, rows, loss)
+    joint = joint_graph(model, y, rows, loss)
     for name, layout in offered.items():
-        traced = training_graph(joint, subject.tensors, layout)
+        traced = training_graph(joint, model.tensors, layout)
         checker.training(add(name, traced, ["a", "b", *_BATCH], ["loss", "gradient"]), layout)
-    for graph in add(INFERENCE, inference_graph(subject, y, rows, loss), ["x", "y"], ["losses", "output"]):
+    for graph in add(INFERENCE, inference_graph(model, y, rows, loss), ["x", "y"], ["losses", "output"]):
         checker.inference(graph)
-    for graph in add(PREDICT, prediction_graph(subject), ["x"], ["output"]):
+    for graph in add(PREDICT, prediction_graph(model), ["x"], ["output"]):
         checker.prediction(graph)
-    moved = [f"new{index}" for index, tensor in enumerate(subject.tensors) if tensor.role != "frozen"]
-    checker.plain_sgd(*add(PLAIN_SGD, plain_sgd_graph(joint, subject.tensors), [*_BATCH, "factor"], moved))
+    moved = [f"new{index}" for index, tensor in enumerate(model.tensors) if tensor.role != "frozen"]
+    checker.plain_sgd(*add(PLAIN_SGD, plain_sgd_graph(joint, model.tensors), [*_BATCH, "factor"], moved))
     return graphs
 
 
@@ -85,7 +85,9 @@ def refusal(module: nn.Module, x: Tensor, error: Exception, engines: Collection[
         return hook
 
     hooks = [layer.register_forward_hook(remember(name)) for name, layer in module.named_modules()]
-    where = f"the forward method of {type(module).__name__}{', or the loss' * own_loss}"
+    where = f"the forward method of {type(module).__name__}"
+    if own_loss:
+        where += ", or the loss"
     with suppress(Exception), torch.no_grad():
         torch.func.functional_call(module, {name: each.clone() for name, each in module.named_buffers()}, (x,))
     for hook in hooks:
@@ -99,9 +101,10 @@ def refusal(module: nn.Module, x: Tensor, error: Exception, engines: Collection[
             where, error = f"the layer {name} ({type(layer).__name__})", own
             break
     cause = f"it uses {error}" if isinstance(error, NotImplementedError) else f"it failed with {error!r}"
-    return UserError(
+    message = (
         f"Cannot export {where}: {' '.join(cause.split())[:300]}. Write that part with the layers that "
-        f"docs/guides/models.md lists or, if it has no weights, apply it to the data beforehand."
-        + " ONNX Runtime alone may take it: try --engine onnx."
-        * ("executorch" in engines)
+        "docs/guides/models.md lists or, if it has no weights, apply it to the data beforehand."
     )
+    if "executorch" in engines:
+        message += " ONNX Runtime alone may take it: try --engine onnx."
+    return UserError(message)

@@ -27,7 +27,14 @@ def measure(state: Path, data: str, engine: str, steps: int, rate: float) -> dic
     rows = LocalRows("timed", data).dataset(replica.bundle.manifest.rows)
 
     coding = codec.Coding(settings.bits_up, settings.coarseness_up)
-    training = Training(replica.round + 1, steps, rate, coding, clip=1e3, logit_adjustment=settings.logit_adjustment)
+    training = Training(
+        draw=replica.round + 1,
+        steps=steps,
+        rate=rate,
+        coding=coding,
+        clip=1e3,
+        logit_adjustment=settings.logit_adjustment,
+    )
 
     def train(coding: codec.Coding = coding) -> bytes:
         return codec.encode(trainer.train(rows, training, run.seed, 0, "timed").b, trainer.layout, coding, run.seed, 0)

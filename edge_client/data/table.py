@@ -196,9 +196,8 @@ def _targets(table: Table, rows: Rows) -> Indexed:
     y, what = table.y, f"y in {table.source}"
     if squeezed(y.shape[1:]) != squeezed(rows.target_shape):
         wanted = f"shape {rows.target_shape}" if squeezed(rows.target_shape) else "one label"
-        raise UserError(
-            f"{what} has shape {y.shape}. Give {wanted} per row{', not one-hot rows' * bool(rows.classes)}."
-        )
+        hint = ", not one-hot rows" if rows.classes else ""
+        raise UserError(f"{what} has shape {y.shape}. Give {wanted} per row{hint}.")
     numeric = y.dtype.kind in "fiub" and not table.labels
     if not rows.classes:
         if not numeric:

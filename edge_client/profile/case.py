@@ -49,7 +49,9 @@ def main(path: str, graph: str) -> None:
 
     def steps(count: int) -> None:
         if graph in manifest.layouts:
-            trainer.train(data, Training(1, count, 1e-6, Coding()), 0, 0, "profile")
+            trainer.train(
+                data, Training(draw=1, steps=count, rate=1e-6, coding=Coding()), seed=0, round=0, name="profile"
+            )
         for _ in range(count):
             if graph == INFERENCE:
                 trainer.score(data)

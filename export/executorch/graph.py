@@ -97,7 +97,8 @@ def _owned(result: Operand | torch.Tensor) -> Operand:
 @cache
 def _out_variant(target: Any) -> Any:
     """The schema of the runtime's kernel for an operator, or None."""
-    name, offered = target._schema.name + "_copy" * target.is_view, runtime._get_operator_names()
+    name = f"{target._schema.name}_copy" if target.is_view else target._schema.name
+    offered = runtime._get_operator_names()
     for schema in torch._C._jit_get_schemas_for_operator(name):
         if f"{name}.{schema.overload_name}" in offered and _signature(schema) == _signature(target._schema):
             return schema

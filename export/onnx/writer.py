@@ -52,7 +52,8 @@ class Writer:
         names = [self.name(each) for each in inputs]
         if kind == "Reshape" and 0 in inputs[1]:
             attributes["allowzero"] = 1
-        outputs = [f"{len(self.nodes)}{f'.{index}' * bool(index)}" for index in range(count)]
+        number = len(self.nodes)
+        outputs = [f"{number}.{index}" if index else str(number) for index in range(count)]
         self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
         return outputs
 

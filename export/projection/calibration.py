@@ -14,10 +14,10 @@ _FIRST_PACE = 0.03  # of one local step
 _PLAIN_RATE = 0.1
 
 
-def spreads(subject: PureModel) -> list[float]:
+def spreads(model: PureModel) -> list[float]:
     """How large each tensor's weights are: their RMS, but at least what would keep a signal's size through them."""
     found = []
-    for value in subject.values:
+    for value in model.values:
         rms = float(value.square().mean().sqrt())
         found.append(max(rms, value[0].numel() ** -0.5) if value.dim() > 1 else max(rms / 3, _LEAST_SPREAD))
     return [float(f"{spread:.2g}") for spread in found]  # rounded, so that every machine makes the same layout

@@ -100,19 +100,19 @@ def _places(tensors: Sequence[bundle.Tensor], layout: Layout) -> Iterator[tuple[
         start += tensor.size
 
 
-def _only_multiplied(tensor: fx.Node, fall: fx.Node) -> bool:
+def _only_multiplied(tensor: fx.Node, gradient: fx.Node) -> bool:
     """True of a Linear layer's weight: it is only ever the right side of a product, and its gradient is one."""
     sides = ((operator_name(reader), reader.args) for reader in readers(tensor))
     right = (
         name in ("mm", "addmm") and [_matrix(each)[0] is tensor for each in args[-2:]] == [False, True]
         for name, args in sides
     )
-    return all(right) and operator_name(_matrix(fall)[0]) == "mm"
+    return all(right) and operator_name(_matrix(gradient)[0]) == "mm"
 
 
 def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layout: Layout) -> fx.GraphModule:
     """(each tensor, A, B, x, y, mask, noise, shift) -> (loss, its gradient by B)."""
-    out, (*sources, factor), (loss, *falls) = Splicer(), inputs_of(joint), outputs_of(joint)
+    out, (*sources, factor), (loss, *gradients) = Splicer(), inputs_of(joint), outputs_of(joint)
     copies = {node: out.input(node.meta["val"]) for node in sources[: len(tensors)]}
     a, b = out.input(torch.zeros(layout.a_size)), out.input(torch.zeros(layout.k))
     copies |= {node: out.input(node.meta["val"]) for node in sources[len(tensors) :]}
@@ -121,11 +121,12 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
         node: _Moved(out, copies[node], a, b, *place)
         for node, place in zip(sources, _places(tensors, layout), strict=False)
     }
-    fall_of, falls_at, gradients = dict(zip(moved, falls, strict=True)), defaultdict(list), {}
+    gradient_of = dict(zip(moved, gradients, strict=True))
+    tensors_with_gradient, projections = defaultdict(list), {}
     large = {node for node, each in moved.items() if each.size >= LARGE and not each.ones}
-    matrices = {node for node in large if _only_multiplied(node, fall_of[node])}
-    for node, fall in fall_of.items():
-        falls_at[fall].append(node)
+    matrices = {node for node in large if _only_multiplied(node, gradient_of[node])}
+    for node, gradient in gradient_of.items():
+        tensors_with_gradient[gradient].append(node)
     # Made afresh for each reader, as are views of them. A tensor with many readers, as in an LSTM, is made once.
     afresh = {node for node in moved.keys() - matrices if moved[node].size > _KEPT and len(list(readers(node))) <= 3}
     unmade = moved.keys() - matrices - afresh
@@ -138,7 +139,7 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
             copies[node] = moved[node].whole()
         return copies[node]
 
-    def plain(node: Any, flip: bool) -> fx.Node:
+    def plain(node: Any, *, flip: bool) -> fx.Node:
         matrix, flipped = _matrix(node)
         return out.call(_transposed, value(matrix)) if flipped != flip else value(matrix)
 
@@ -149,20 +150,22 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
         if is_view(node) and node.args[0] in afresh:
             afresh.add(node)
         elif right in matrices:
-            left = plain(node.args[-2], False)
+            left = plain(node.args[-2], flip=False)
             product = moved[right].product(left, forward)
             copies[node] = out.call(torch.add, product, value(node.args[0])) if len(node.args) == 3 else product
         else:
             copies[node] = out.copy(node, value)
-        for tensor in falls_at[node]:
+        for tensor in tensors_with_gradient[node]:
             if tensor in matrices:
                 product, flipped = _matrix(node)
-                delta, x = plain(product.args[flipped], not flipped), plain(product.args[not flipped], flipped)
-                gradients[tensor] = moved[tensor].projected_product(delta, x)
+                first, second = product.args
+                delta = plain(second if flipped else first, flip=not flipped)
+                x = plain(first if flipped else second, flip=flipped)
+                projections[tensor] = moved[tensor].projected_product(delta, x)
             else:
-                gradients[tensor] = moved[tensor].projected(value(node))
+                projections[tensor] = moved[tensor].projected(value(node))
     overlaps = tuple(each.skip > 0 for each in moved.values())
-    return out.finish(copies[loss], out.call(segments.joined, *map(gradients.__getitem__, moved), overlaps=overlaps))
+    return out.finish(copies[loss], out.call(segments.joined, *map(projections.__getitem__, moved), overlaps=overlaps))
 
 
 def plain_sgd_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor]) -> fx.GraphModule:
@@ -172,11 +175,11 @@ def plain_sgd_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor]) -> 
     """
     out, due, results = Splicer(), defaultdict(list), {}
     copies = {node: out.input(node.meta["val"]) for node in inputs_of(joint)}
-    for (node, last), tensor, fall in zip(last_reader(joint).items(), tensors, outputs_of(joint)[1:], strict=False):
-        due[last].append((node, torch.add if tensor.role == "trained" else torch.sub, fall))
+    for (node, last), tensor, gradient in zip(last_reader(joint).items(), tensors, outputs_of(joint)[1:], strict=False):
+        due[last].append((node, torch.add if tensor.role == "trained" else torch.sub, gradient))
     for node in joint.graph.nodes:
         if node.op not in ("placeholder", "output"):
             copies[node] = out.copy(node, copies.__getitem__)
-        for tensor, combine, fall in due[node]:
-            results[tensor] = out.call(combine, copies[tensor], copies[fall])
+        for tensor, combine, gradient in due[node]:
+            results[tensor] = out.call(combine, copies[tensor], copies[gradient])
     return out.finish(*(results[node] for node in inputs_of(joint) if node in results))

@@ -16,18 +16,18 @@ from .recording import trace
 aten: Any = torch.ops.aten
 
 
-def _forward(subject: PureModel, x: Tensor, training: bool) -> fx.GraphModule:
+def _forward(model: PureModel, x: Tensor, *, training: bool) -> fx.GraphModule:
     """(each tensor, x, mask, noise) -> (output, each new statistic), with nothing changed in place."""
 
     def forward(*inputs: Tensor) -> Sequence[Tensor]:
         *values, x, mask, noise = inputs
-        output, statistics = subject.forward(values, x, noise if training else None, mask=mask)
+        output, statistics = model.forward(values, x, noise if training else None, mask=mask)
         return output, *statistics
 
-    inputs = *subject.values, x, torch.ones(len(x)), torch.rand(max(1, subject.noise_size))
+    inputs = *model.values, x, torch.ones(len(x)), torch.rand(max(1, model.noise_size))
     # PyTorch chooses between one product and many by whether the weights want a gradient.
-    traced = trace(forward, *subject.as_when_trained(subject.values), *inputs[-3:], decompose=False)
-    _refuse_branches(traced, subject)
+    traced = trace(forward, *model.as_when_trained(model.values), *inputs[-3:], decompose=False)
+    _refuse_branches(traced, model)
     if any(node.target._schema.is_mutable for node in traced.graph.nodes if hasattr(node.target, "_schema")):
         traced = trace(functionalize(traced), *inputs, decompose=False)
     traced.graph.eliminate_dead_code()
@@ -36,9 +36,9 @@ def _forward(subject: PureModel, x: Tensor, training: bool) -> fx.GraphModule:
     return traced
 
 
-def _refuse_branches(traced: fx.GraphModule, subject: PureModel) -> None:
+def _refuse_branches(traced: fx.GraphModule, model: PureModel) -> None:
     """A trace follows one path, so Python may not look at anything that changes."""
-    fixed = zip(inputs_of(traced), subject.tensors, strict=False)
+    fixed = zip(inputs_of(traced), model.tensors, strict=False)
     varying = set(inputs_of(traced)) - {node for node, tensor in fixed if tensor.role == "frozen"}
     for node in traced.graph.nodes:
         if varying.intersection(node.all_input_nodes):
@@ -66,12 +66,13 @@ def _pruned(traced: fx.GraphModule) -> fx.GraphModule:
     return traced
 
 
-def joint_graph(subject: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
-    """(each tensor, x, y, mask, noise, shift, factor) -> (the mean loss, a fall per moved tensor).
+def joint_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
+    """(each tensor, x, y, mask, noise, shift, factor) -> (the mean loss, a gradient for each tensor that moves).
 
-    A trained tensor's fall is `factor` times its gradient. A statistic's is its value less its new value.
+    A trained tensor's gradient comes multiplied by `factor`. A statistic has a pseudo-gradient: its value less its
+    new value, so that a descent step at a rate of 1 gives the new value.
     """
-    forward, roles = _forward(subject, subject.x, True), [tensor.role for tensor in subject.tensors]
+    forward, roles = _forward(model, model.x, training=True), [tensor.role for tensor in model.tensors]
 
     def step(*inputs: Tensor) -> Sequence[Tensor]:
         *values, x, y, mask, noise, shift, factor = inputs
@@ -79,42 +80,42 @@ def joint_graph(subject: PureModel, y: Tensor, rows: Rows, loss: Loss | None) ->
         losses = row_losses(output, y, rows, loss, shift)
         mean = (losses * mask).sum() / mask.sum() if losses.dim() else losses
         trained = values[: roles.count("trained")]
-        falls = [old - new.detach() for old, new in zip(values[len(trained) :], statistics, strict=False)]
-        return mean, *torch.autograd.grad(mean, trained, factor, materialize_grads=True), *falls
+        of_statistics = [old - new.detach() for old, new in zip(values[len(trained) :], statistics, strict=False)]
+        return mean, *torch.autograd.grad(mean, trained, factor, materialize_grads=True), *of_statistics
 
     rest = (
         torch.ones(len(y)),
-        torch.rand(max(1, subject.noise_size)),
+        torch.rand(max(1, model.noise_size)),
         torch.zeros(len(rows.classes) or 1),
         torch.ones(()),
     )
-    return _pruned(trace(step, *subject.as_when_trained(subject.values), subject.x, y, *rest))
+    return _pruned(trace(step, *model.as_when_trained(model.values), model.x, y, *rest))
 
 
-def _evaluating(subject: PureModel, x: Tensor) -> Any:
-    forward = _forward(subject, x, False)
+def _evaluating(model: PureModel, x: Tensor) -> Any:
+    forward = _forward(model, x, training=False)
     return lambda *inputs: forward(*inputs, torch.ones(len(x)), torch.ones(1))[0]
 
 
-def inference_graph(subject: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
+def inference_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
     """(each tensor, x, y) -> (each row's loss, the output with any classes last)."""
-    evaluate = _evaluating(subject, subject.x)
+    evaluate = _evaluating(model, model.x)
 
     def infer(*inputs: Tensor) -> Sequence[Tensor]:
         output = evaluate(*inputs[:-1])
         return row_losses(output, inputs[-1], rows, loss).expand(len(y)), classes_last(output, rows)
 
-    return _pruned(trace(infer, *subject.values, subject.x, y))
+    return _pruned(trace(infer, *model.values, model.x, y))
 
 
-def prediction_graph(subject: PureModel) -> fx.GraphModule:
+def prediction_graph(model: PureModel) -> fx.GraphModule:
     """(each tensor, x of one row) -> the module's output."""
-    evaluate = _evaluating(subject, subject.x[:1].clone())
-    return _pruned(trace(lambda *inputs: [evaluate(*inputs)], *subject.values, subject.x[:1].clone()))
+    evaluate = _evaluating(model, model.x[:1].clone())
+    return _pruned(trace(lambda *inputs: [evaluate(*inputs)], *model.values, model.x[:1].clone()))
 
 
 def last_reader(traced: fx.GraphModule) -> dict[fx.Node, fx.Node]:
-    """For each moved tensor of a joint graph, the node after which it is not needed and its fall is known."""
+    """For each moved tensor of a joint graph, the node after which it is not needed and its gradient is known."""
     position = {node: index for index, node in enumerate(traced.graph.nodes)}
     pairs = zip(inputs_of(traced), outputs_of(traced)[1:], strict=False)
-    return {tensor: max(fall, *readers(tensor), tensor, key=position.__getitem__) for tensor, fall in pairs}
+    return {tensor: max(gradient, *readers(tensor), tensor, key=position.__getitem__) for tensor, gradient in pairs}

@@ -19,7 +19,7 @@ _ACTIVATION_BYTES = 16 << 20
 
 
 @contextmanager
-def _plainly(module: nn.Module, training: bool) -> Iterator[None]:
+def _plainly(module: nn.Module, *, training: bool) -> Iterator[None]:
     """In the given mode, and with no fused kernel hiding the arithmetic. The module is left as it was."""
     modes = [(layer, layer.training) for layer in module.modules()]
     fast_path, fused = torch.backends.mha.get_fastpath_enabled(), torch._C._get_mkldnn_enabled()
@@ -45,7 +45,7 @@ class PureModel:
     def __init__(self, module: nn.Module, x: Tensor) -> None:
         self.module, self.x = module, x
         buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-        with _plainly(module, True), torch.no_grad(), Noise(None) as noise, StandIns(torch.ones(len(x))):
+        with _plainly(module, training=True), torch.no_grad(), Noise(None) as noise, StandIns(torch.ones(len(x))):
             functional_call(module, buffers, (x + 1 if x.is_floating_point() else x,))
         self.noise_size = noise.used
         changed = {name for name, before in module.named_buffers() if not before.equal(buffers[name])}
@@ -101,6 +101,10 @@ class PureModel:
             if tensor.name in self._floating:
                 named[tensor.name] = value.clone() if tensor.role == "statistics" else value
         randomness = Noise(noise) if self.noise_size else nullcontext()
-        with _plainly(self.module, noise is not None), randomness, nullcontext() if mask is None else StandIns(mask):
+        with (
+            _plainly(self.module, training=noise is not None),
+            randomness,
+            nullcontext() if mask is None else StandIns(mask),
+        ):
             output = functional_call(self.module, named, (x,))
         return output, [named[tensor.name] for tensor in self.tensors if tensor.role == "statistics"]

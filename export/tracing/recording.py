@@ -1,6 +1,7 @@
 """Records the operators that a function runs, as a graph.
 
-PyTorch's make_fx does the same, but builds a fake tensor for every value. That took most of an LSTM's export.
+PyTorch's make_fx gives the same graphs, as a test checks, but builds a fake tensor for every value. With it an export
+takes two to three times the CPU time: roughly 64 s against 27 s for shakespeare-lstm, with torch 2.16 on x86-64.
 """
 
 import operator

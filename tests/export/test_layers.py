@@ -40,10 +40,11 @@ def test_a_short_batch_has_autograds_gradient_and_statistics(name, tmp_path):
     with Noise(torch.from_numpy(trainer.noise())), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         F.cross_entropy(module.train()(x[:count]).movedim(-1, 1), y[:count]).backward()
     moved = [tensor for tensor in manifest.tensors if tensor.role != "frozen"]
-    falls = [state[t.name].grad if t.role == "trained" else before[t.name] - state[t.name] for t in moved]
+    gradients = [state[t.name].grad if t.role == "trained" else before[t.name] - state[t.name] for t in moved]
     gradient = trainer.gradient(data, data.train, layout.expand(0, 1), np.zeros(layout.k, np.float32))[1]
     assert (
-        np.abs(gradient - torch.cat([fall.flatten() for fall in falls]).numpy()).max() < 1e-4 * np.abs(gradient).max()
+        np.abs(gradient - torch.cat([each.flatten() for each in gradients]).numpy()).max()
+        < 1e-4 * np.abs(gradient).max()
     )
 
 
