@@ -6,7 +6,7 @@ INSTALL := "$(UV)" pip install --quiet --python $(BIN)/python --constraint requi
 	--only-binary :all: --no-binary edgemapo --no-binary antlr4-python3-runtime
 PHONE := edge_client/phone
 
-.PHONY: demo setup test test-all test-faults test-boot lint phone lock demo-bundle benchmark scale endurance slow-link learning
+.PHONY: demo setup test test-all test-faults test-boot lint phone docs lock demo-bundle benchmark scale endurance slow-link learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -36,6 +36,9 @@ lint: .venv/full $(PHONE)/node_modules
 
 phone: $(PHONE)/node_modules
 	cd $(PHONE) && npm run --silent build
+
+docs: .venv/plain
+	$(BIN)/python docs/reference/write_settings.py
 
 lock: | $(filter .venv-uv/%,$(UV))
 	"$(UV)" pip compile --quiet --upgrade --all-extras --no-header --no-annotate \

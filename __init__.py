@@ -14,12 +14,17 @@ __version__ = VERSION
 
 __all__ = [
     "Bundle",
+    "Contribution",
     "Dashboard",
     "Fleet",
+    "Mix",
     "Predictor",
     "RoundRecord",
+    "Strategy",
     "Table",
+    "Training",
     "UserError",
+    "WeightedMean",
     "__version__",
     "client",
     "compare",
@@ -43,12 +48,17 @@ __all__ = [
 # A new name goes in `__all__`, here, and in the imports below, which editors read. A test compares the three.
 _MODULES = {
     "Bundle": "core.bundle",
+    "Contribution": "aggregator.strategy.interface",
     "Dashboard": "aggregator.reporting.dashboard",
     "Fleet": "aggregator.fleet.folder",
+    "Mix": "aggregator.strategy.interface",
     "Predictor": "edge_client.predict",
     "RoundRecord": "aggregator.round_record",
+    "Strategy": "aggregator.strategy.interface",
     "Table": "edge_client.data.table",
+    "Training": "core.protocol.messages",
     "UserError": "core.errors",
+    "WeightedMean": "aggregator.strategy.mixing",
     "client": "edge_client.client",
     "compare": "aggregator.report",
     "current_model": "edge_client.predict",
@@ -76,9 +86,12 @@ if TYPE_CHECKING:
     from .aggregator.reporting.dashboard import Dashboard
     from .aggregator.round_record import RoundRecord
     from .aggregator.serve import serve
+    from .aggregator.strategy.interface import Contribution, Mix, Strategy
+    from .aggregator.strategy.mixing import WeightedMean
     from .aggregator.timetable import pause, resume
     from .core.bundle import Bundle
     from .core.errors import UserError
+    from .core.protocol.messages import Training
     from .edge_client.client import client
     from .edge_client.data.table import Table
     from .edge_client.predict import Predictor, current_model

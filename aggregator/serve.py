@@ -25,6 +25,7 @@ from .rounds.course import Aggregator
 from .setting_keywords import SettingKeywords
 from .settings import resolve
 from .store.database import write_run
+from .strategy.choosing import choose_strategy
 from .timetable import parse_every, parse_until, set_timetable
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ def check_options(
     bundle: PathLike, *, every: str | None, until: str | None, **settings: Unpack[SettingKeywords]
 ) -> None:
     """Refuse now what `serve` would refuse later, when it runs as a service and nobody is looking."""
-    resolve(Bundle(bundle), dict(settings))
+    choose_strategy(resolve(Bundle(bundle), dict(settings)), settings.get("strategy"))
     parse_every(every or 0)
     parse_until(until or "never")
 
@@ -114,6 +115,7 @@ def serve(
         aggregator = Aggregator(
             store,
             lambda name, payload: link.publish(down_topic(address.prefix, name), payload),
+            strategy=settings.get("strategy"),
             test_data=table,
         )
         notifier = RoundNotifier(aggregator, out, on_round)

@@ -2,6 +2,8 @@
 
 from typing import Literal, TypedDict
 
+from .strategy.interface import Strategy
+
 
 class SettingKeywords(TypedDict, total=False):
     """The fields of `Settings`, which says what each means. A test keeps the two in step."""
@@ -49,4 +51,4 @@ class SettingKeywords(TypedDict, total=False):
     proximal: float
     logit_adjustment: float
     profile: bool
-    strategy: str | object
+    strategy: str | Strategy

@@ -3,6 +3,8 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import partial
 from typing import Any, Literal
 
 from ..core.bundle import Bundle, kind_of
@@ -11,59 +13,76 @@ from ..core.method.codec import BITS
 from ..core.protocol.schema import parse
 
 ENDLESS = 10**9  # the rounds of a run that only `--until` ends
+OBJECT_PREFIX = "object:"  # before the name of a strategy that was given as a Python object
 
 
-def _setting(default: Any, meaning: str, least: float | None = None, most: float = math.inf) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "least": least, "most": most})
+class Group(StrEnum):
+    """The panels of `--help` and the sections of docs/reference/settings.md, in their order."""
+
+    EVERYDAY = "Everyday settings"
+    DEVICES = "Slow and absent devices"
+    STEPS = "Step sizes and coding"
+    VARIANTS = "Variants from the papers"
+
+
+def _setting(group: Group, default: Any, meaning: str, *, least: float | None = None, most: float = math.inf) -> Any:
+    return field(default=default, metadata={"group": group, "meaning": meaning, "least": least, "most": most})
+
+
+_everyday, _devices, _steps, _variant = (partial(_setting, group) for group in Group)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults here are the `default` preset."""
+    """The defaults here are the `default` preset. After a change, run `make docs`."""
 
-    preset: str = _setting("default", "The preset that the other settings start from.")
-    layout: str = _setting("default", "Which of the bundle's layouts to train.")
-    k: int = _setting(0, "One of the sizes of B that the bundle offers; 0 is its usual one.", 0)
-    rounds: int = _setting(200, "Rounds in all.", 0)
-    seed: int = _setting(0, "Seeds A, the cohorts, the batches and the rounding.", 0, 2**32)
-    min_devices: int = _setting(0, "Devices to wait for; 0 starts two seconds after the first.", 0)
-    per_round: int = _setting(0, "Devices sampled in a round; 0 is all that are online.", 0)
-    spare: float = _setting(1.0, "Sample up to this share more, to make up for devices that drop out.", 0, 100)
-    tenure: int = _setting(1, "Rounds for which a sampled device stays in the cohort.", 1)
-    quorum: float = _setting(0.5, "The share of a cohort that must answer, spares apart.", 0, 1)
-    deadline_s: float = _setting(60.0, "The longest wait for answers. It doubles while rounds miss quorum.", 0.01)
-    grace_s: float = _setting(5.0, "Give up on a device this long after twice its usual time.", 0)
-    fit_steps: bool = _setting(True, "Give a slow device fewer local steps, so that it keeps up.")
-    evaluate_every: int = _setting(10, "Rounds between evaluations; 0 evaluates only at the end.", 0)
-    panel: int = _setting(500, "Devices that evaluate, except at the end; 0 is all.", 0)
-    steps: int = _setting(5, "Local steps in a round.", 1, 1e6)
-    pace: float = _setting(0.35, "A round's step, relative to the weights' size; 0 uses rate and server_rate.", 0, 100)
-    rate: float = _setting(0.0, "The local step size, or with a pace the first one; 0 takes the bundle's.", 0, 1e6)
-    server_rate: float = _setting(1.0, "How much longer the aggregator's step is than the devices' mean.", 1e-3, 1e3)
-    schedule: Literal["cosine", "endless", "constant"] = _setting("cosine", "How the steps shrink over the run.")
-    bits_up: int = _setting(4, "Bits per number of an uploaded B: 2 to 8, or 32.")
-    bits_down: int = _setting(4, "Bits per number of the mixed B: 2 to 8, or 32.")
-    coarseness_up: float = _setting(1.0, "Round an uploaded B to this many times its RMS; 0 rounds finely.", 0, 8)
-    coarseness_down: float = _setting(2.0, "The same for the mixed B.", 0, 8)
-    keep: float = _setting(1.0, "Upload only this share of B: its largest numbers.", 1e-9, 1)
-    weighting: str = _setting("entropy", "entropy, rows, uniform, qffl, afl, or your own file.py:function.")
-    loss_from: Literal["before", "after"] = _setting("before", "Entropy weights use the loss at this end of training.")
-    tau: float = _setting(0.0, "The temperature of the entropy weights; 0 solves for it each round.", 0)
-    tau_decay: float = _setting(0.0, "Anneals a fixed temperature to tau / (1 + tau_decay * round).", 0)
-    breadth: float = _setting(0.9, "A solved temperature keeps the entropy of this share of the cohort.", 0.01, 1)
-    q: float = _setting(1.0, "The exponent of qffl.", 0, 100)
-    alignment: Literal["none", "prac", "full"] = _setting("none", "FedEBA+'s alignment: in one exchange, or two.")
-    alpha: float = _setting(0.5, "The strength of the alignment.", 0, 1)
-    theta_degrees: float = _setting(15.0, "The fair angle above which gradients are aligned.", 0, 90)
-    exact_loss: bool = _setting(False, "Measure the loss after local training on one more batch.")
-    guards: bool = _setting(True, "Bound what each device claims and sends, and roll back on divergence.")
-    aggregation: Literal["mean", "median", "trimmed", "krum"] = _setting("mean", "How updates are combined.")
-    redraw_every: int = _setting(1, "Rounds between draws of A; 0 freezes it.", 0)
-    redraw_after: int = _setting(0, "Rounds of warm-up, which keep the first A.", 0)
-    variance_decay: float = _setting(0.0, "Anneals the variance of A to 1 / (1 + variance_decay * round).", 0)
-    proximal: float = _setting(0.0, "FedProx's mu.", 0, 1e6)
-    logit_adjustment: float = _setting(0.5, "Adds this times the log of a device's class shares to its scores.", 0, 10)
-    profile: bool = _setting(False, "Have every device test the memory claim before the first round.")
+    preset: str = _everyday("default", "What the other settings start from: default, paper, fedavg or fedeba.")
+    rounds: int = _everyday(200, "Rounds in all.", least=0)
+    steps: int = _everyday(5, "Local steps in a round.", least=1, most=1e6)
+    k: int = _everyday(0, "One of the sizes of B that the bundle offers; 0 is its usual one.", least=0)
+    min_devices: int = _everyday(0, "Devices to wait for; 0 starts two seconds after the first.", least=0)
+    per_round: int = _everyday(0, "Devices sampled in a round; 0 is all that are online.", least=0)
+    deadline_s: float = _everyday(60.0, "The longest wait for answers. It doubles while too few come.", least=0.01)
+    evaluate_every: int = _everyday(10, "Rounds between evaluations; 0 evaluates only at the end.", least=0)
+    seed: int = _everyday(0, "Seeds A, the choice of devices, the batches and the rounding.", least=0, most=2**32)
+    strategy: str = _everyday("", "Your own way to combine updates, as file.py:Class.")
+    profile: bool = _everyday(False, "Have every device test the memory claim before the first round.")
+
+    quorum: float = _devices(0.5, "The share of a round's devices that must answer, spares apart.", least=0, most=1)
+    spare: float = _devices(1.0, "Sample up to this share more, to make up for dropouts.", least=0, most=100)
+    grace_s: float = _devices(5.0, "Give up on a device this long after twice its usual time.", least=0)
+    fit_steps: bool = _devices(True, "Give a slow device fewer local steps, so that it keeps up.")
+    tenure: int = _devices(1, "Rounds for which a sampled device stays in the cohort.", least=1)
+    panel: int = _devices(500, "Devices that evaluate, except at the end; 0 is all.", least=0)
+    guards: bool = _devices(True, "Bound what each device claims and sends, and roll back if training diverges.")
+
+    pace: float = _steps(0.35, "A round's step, relative to the weights' size; 0 is plain SGD.", least=0, most=100)
+    rate: float = _steps(0.0, "The local step size (with a pace, the first); 0 takes the bundle's.", least=0, most=1e6)
+    server_rate: float = _steps(1.0, "The aggregator's step over the devices' mean step.", least=1e-3, most=1e3)
+    schedule: Literal["cosine", "endless", "constant"] = _steps("cosine", "How the steps shrink over the run.")
+    bits_up: int = _steps(4, "Bits per number of an uploaded B: 2 to 8, or 32.")
+    bits_down: int = _steps(4, "Bits per number of the mixed B: 2 to 8, or 32.")
+    coarseness_up: float = _steps(1.0, "Round an uploaded B to this times its RMS; 0 rounds finely.", least=0, most=8)
+    coarseness_down: float = _steps(2.0, "Round the mixed B to this times its RMS; 0 rounds finely.", least=0, most=8)
+
+    layout: str = _variant("default", "Which of the bundle's layouts to train.")
+    redraw_every: int = _variant(1, "MAPO: rounds between draws of A; 0 keeps the first.", least=0)
+    redraw_after: int = _variant(0, "MAPO: rounds of warm-up, which keep the first A.", least=0)
+    variance_decay: float = _variant(0.0, "MAPO: A's variance is 1 / (1 + variance_decay * round).", least=0)
+    keep: float = _variant(1.0, "MAPO: upload only this share of B, its largest numbers.", least=1e-9, most=1)
+    weighting: str = _variant("entropy", "Each device's share: entropy, rows, uniform, qffl, afl or file.py:function.")
+    loss_from: Literal["before", "after"] = _variant("before", "FedEBA+: weigh by the loss at this end of training.")
+    exact_loss: bool = _variant(False, "FedEBA+: measure the loss after local training on one more batch.")
+    tau: float = _variant(0.0, "FedEBA+: the temperature of the entropy weights; 0 solves for it each round.", least=0)
+    tau_decay: float = _variant(0.0, "FedEBA+: a fixed temperature becomes tau / (1 + tau_decay * round).", least=0)
+    breadth: float = _variant(0.9, "A solved temperature keeps weight on this share of devices.", least=0.01, most=1)
+    alignment: Literal["none", "prac", "full"] = _variant("none", "FedEBA+: alignment, in one exchange or two.")
+    alpha: float = _variant(0.5, "FedEBA+: the strength of the alignment.", least=0, most=1)
+    theta_degrees: float = _variant(15.0, "FedEBA+: align gradients above this fair angle.", least=0, most=90)
+    q: float = _variant(1.0, "q-FFL: the exponent of the losses, under the weighting qffl.", least=0, most=100)
+    proximal: float = _variant(0.0, "FedProx: mu, the pull towards the global model.", least=0, most=1e6)
+    logit_adjustment: float = _variant(0.5, "Add this times the log of a device's class shares.", least=0, most=10)
+    aggregation: Literal["mean", "median", "trimmed", "krum"] = _variant("mean", "The mean, or a robust rule.")
 
     @property
     def planned_rounds(self) -> int | None:
@@ -99,6 +118,8 @@ _FIXED = ("preset", "k", "seed")
 def resolve(bundle: Bundle, chosen: dict[str, Any], stored: dict[str, Any] | None = None) -> Settings:
     """The preset, or the `stored` settings of a resumed run, overlaid with what the user has `chosen`."""
     chosen = {name: value for name, value in chosen.items() if value is not None}
+    if not isinstance(strategy := chosen.get("strategy", ""), str):
+        chosen["strategy"] = OBJECT_PREFIX + type(strategy).__name__
     for name in chosen:
         check_known(name, [setting.name for setting in dataclasses.fields(Settings)], "a setting")
     check_known(preset := chosen.get("preset", "default"), PRESETS, "a preset")

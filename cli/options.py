@@ -30,7 +30,9 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         meaning = setting.metadata["meaning"]
         if typing.get_origin(kind) is Literal:
             kind, meaning = str, f"{meaning} One of: {', '.join(typing.get_args(kind))}."
-        option = typer.Option(help=meaning, show_default=str(setting.default), rich_help_panel="Settings")
+        option = typer.Option(
+            help=meaning, show_default=str(setting.default) or False, rich_help_panel=setting.metadata["group"]
+        )
         annotation = Annotated[kind | None, option]
         parameters.append(
             inspect.Parameter(setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -81,7 +81,12 @@ def simulate(
         if store.settings.min_devices > len(shares):
             raise UserError(f"There are {len(shares)} devices. Lower min_devices.")
         network = Network(spread, duration_s)
-        aggregator = Aggregator(store, lambda name, payload: network.mail[name or ""].append(payload), test_data=common)
+        aggregator = Aggregator(
+            store,
+            lambda name, payload: network.mail[name or ""].append(payload),
+            strategy=settings.get("strategy"),
+            test_data=common,
+        )
         notifier = RoundNotifier(aggregator, out, on_round)
         history, board = aggregator.history, aggregator.switchboard
         trainer, boot = Trainer(opened, store.settings.layout, history.weights), store.facts.attempt + 2

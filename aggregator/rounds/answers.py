@@ -6,7 +6,7 @@ from ...core.errors import PeerError
 from ...core.method import codec
 from ...core.method.layout import Layout
 from ...core.protocol.messages import Answer, EnergySource, Health, Phase, Profile, Proof, Score, Update
-from ..strategy.mixing import Contribution
+from ..strategy.interface import Contribution
 
 Accepted = Contribution | Score | Proof | Profile
 _EXPECTED = {

@@ -2,8 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Generator
-from dataclasses import replace
+from collections.abc import Callable, Generator, Mapping
 from functools import partial
 from typing import TypeVar
 
@@ -15,11 +14,13 @@ from ..store.best import keep_if_best
 from ..store.database import Store
 from ..store.history import History
 from ..store.tables.scores import TEST_SET
-from ..strategy.learning import Learner
-from ..strategy.mixing import Contribution
+from ..strategy.choosing import choose_strategy
+from ..strategy.interface import Contribution
 from ..timetable import Timetable
 from . import speeds
+from .attempts import Attempt, Retries
 from .exchange import Exchange
+from .learner import Learner
 from .roster import sample
 from .switchboard import Publish, Switchboard
 
@@ -29,9 +30,8 @@ T = TypeVar("T")
 Waiting = Generator[None, None, T]
 _GATHER_S = 2.0
 _IDLE_COMMIT_S = 5.0
-_DIVERGED_ATTEMPTS = 2
 _CATCHING_UP_A_DEADLINE = 1000  # devices, when all fetch the last model at once
-_PROFILE_PATIENCE, _MOST_PATIENCE = 30, 64  # deadlines
+_PROFILE_PATIENCE = 30  # deadlines
 
 
 class Aggregator:
@@ -42,14 +42,19 @@ class Aggregator:
         store: Store,
         publish: Publish,
         *,
+        strategy: object = None,
         test_data: Table | None = None,
         watch: Callable[["Aggregator"], None] | None = None,
     ) -> None:
-        """`watch` is called after each committed round and evaluation, before any device hears of it."""
+        """`watch` is called after each committed round and evaluation, before any device hears of it.
+
+        `strategy` is what the user gave for that setting, since the store holds only the name of an object.
+        """
         self.store, self.settings, self._watch = store, store.settings, watch or (lambda _: None)
         self.history = History(store)
         self.switchboard = Switchboard(store, self.history, publish)
-        self._learner = Learner(store, self.history, partial(self.switchboard.note, loudly=False))
+        note = partial(self.switchboard.note, loudly=False)
+        self._learner = Learner(store, self.history, choose_strategy(self.settings, strategy), note)
         self.timetable, self.done = Timetable(store), False
         self._thinner = None if store.facts.simulated else store.thinner()  # baselines repeat a simulation's cohorts
         self._test = None
@@ -121,7 +126,7 @@ class Aggregator:
         """A new run waits for `min_devices`. A resumed one does not wait for ever for a device that has died."""
         board, settings = self.switchboard, self.settings
         wanted, began = settings.min_devices or 1, self.now
-        log.info("Waiting for %d device%s.", wanted, "s" * (wanted > 1))
+        log.info("Waiting for %d device%s.", wanted, "s" if wanted > 1 else "")
 
         def gathered() -> bool:
             bounded = self.history.round or self.timetable.is_out_of_time()
@@ -156,7 +161,7 @@ class Aggregator:
         if training and settings.fit_steps:
             accounts = {name: board.members[name].account for name in names}
             exchange.steps = speeds.fitted_steps(
-                accounts, training.steps, settings.deadline_s, self._learner.is_on_trial
+                accounts, training.steps, settings.deadline_s, self._learner.strategy.needs_all_steps
             )
         board.open(exchange)
         while exchange.owing:
@@ -166,54 +171,65 @@ class Aggregator:
 
     def _train(self) -> Waiting[None]:
         """Commit one round, in as many attempts as it takes, unless the run's time is up first."""
-        settings, board, learner, round = self.settings, self.switchboard, self._learner, self.history.round
-        patience, not_finite, failed = 1, 0, set[str]()
-        while True:
-            yield from self._idle(lambda: self.timetable.is_out_of_time() or board.names("ready"))
+        retries = Retries()
+        while not retries.has_diverged:
+            yield from self._idle(lambda: self.timetable.is_out_of_time() or self.switchboard.names("ready"))
             if self.timetable.is_out_of_time():
                 return
-            ready, count = set(board.names("ready")), speeds.over_selected(settings, self._turnout)
-            cohort = sample(ready - failed or ready, count, settings.seed, round, settings.tenure)
-            quorum = max(1, settings.quorum * min(settings.per_round or len(cohort), len(cohort)))
-            enough = max(quorum, min(settings.per_round or math.inf, int(self._turnout * len(cohort) + 0.5)))
-            training, one_step_mean, probe = learner.training(), None, None
-            if settings.alignment == "full":
-                probing = replace(training, steps=1, exact_loss=False)
-                probe = yield from self._exchange(Phase.PROBE, cohort, probing, patience, enough)
-                if probes := probe.updates:
-                    training, one_step_mean = learner.aligned(training, probes)
-            exchange = yield from self._exchange(
-                Phase.TRAIN, list(probe.answers) if probe else cohort, training, patience, enough
-            )
-            refusals, updates = exchange.refusals | (probe.refusals if probe else {}), exchange.updates
-            if len(updates) >= quorum:
-                if prepared := learner.prepare(training, updates, one_step_mean):
-                    if probe:
-                        self._record(probe)
-                    self._record(exchange, prepared[1])
-                    self._turnout = speeds.next_turnout(self._turnout, len(updates), len(cohort))
-                    self.store.facts.turnout = self._turnout
-                    learner.commit(prepared[0], training, updates, len(cohort))
-                    return self._watch(self)
-                break
-            for name in exchange.usage:  # what they spent counts, though their updates do not
-                self.store.devices.save_account(name, board.members[name].account)
-            board.note("", "no quorum", f"{len(updates)} of {len(cohort)} devices answered")
-            not_finite += not updates and "non-finite" in refusals.values()
-            if not_finite >= _DIVERGED_ATTEMPTS:
-                break
-            failed |= refusals.keys()
-            if exchange.late or (probe and probe.late):
-                patience = min(2 * patience, _MOST_PATIENCE)
-            self._next_attempt()
-            yield from self._pause(min(1.0, settings.deadline_s))
-        if not learner.roll_back():
+            attempt = yield from self._ask_cohort(retries)
+            if attempt.has_quorum:
+                if not self._commit(attempt):
+                    self._roll_back()
+                return self._watch(self)
+            self._note_no_quorum(attempt)
+            retries.learn_from(attempt)
+            if not retries.has_diverged:
+                self._next_attempt()
+                yield from self._pause(min(1.0, self.settings.deadline_s))
+        self._roll_back()
+        self._watch(self)
+
+    def _ask_cohort(self, retries: Retries) -> Waiting[Attempt]:
+        """Sample devices, probe them if the strategy wants that, and have them train."""
+        settings, ready = self.settings, set(self.switchboard.names("ready"))
+        count = speeds.over_selected(settings, self._turnout)
+        cohort = sample(ready - retries.refused or ready, count, settings.seed, self.history.round, settings.tenure)
+        quorum = max(1, settings.quorum * min(settings.per_round or len(cohort), len(cohort)))
+        enough = max(quorum, min(settings.per_round or math.inf, int(self._turnout * len(cohort) + 0.5)))
+        ask = partial(self._exchange, patience=retries.patience, enough=enough)
+        probe = None
+        if probing := self._learner.probe():
+            probe = yield from ask(Phase.PROBE, cohort, probing)
+        training = self._learner.training(probe.updates if probe else {})
+        exchange = yield from ask(Phase.TRAIN, list(probe.answers) if probe else cohort, training)
+        return Attempt(cohort=cohort, quorum=quorum, training=training, probe=probe, exchange=exchange)
+
+    def _commit(self, attempt: Attempt) -> bool:
+        """False, with nothing committed, if training has diverged."""
+        updates, invited = attempt.exchange.updates, len(attempt.cohort)
+        if not (prepared := self._learner.prepare(attempt.training, updates)):
+            return False
+        if attempt.probe:
+            self._record(attempt.probe)
+        self._record(attempt.exchange, prepared.weights)
+        self._turnout = speeds.next_turnout(self._turnout, len(updates), invited)
+        self.store.facts.turnout = self._turnout
+        self._learner.commit(prepared.entry, attempt.training, updates, invited)
+        return True
+
+    def _note_no_quorum(self, attempt: Attempt) -> None:
+        board = self.switchboard
+        for name in attempt.exchange.usage:  # what they spent counts, though their updates do not
+            self.store.devices.save_account(name, board.members[name].account)
+        board.note("", "no quorum", f"{len(attempt.exchange.updates)} of {len(attempt.cohort)} devices answered")
+
+    def _roll_back(self) -> None:
+        if not self._learner.roll_back():
             self.store.commit()
             raise DivergedError(
-                f"Training diverged in round {round + 1}. Start a new run with a rate below "
-                f"{settings.rate:g}, and check that the data is scaled as the model expects."
+                f"Training diverged in round {self.history.round + 1}. Start a new run with a rate below "
+                f"{self.settings.rate:g}, and check that the data is scaled as the model expects."
             )
-        self._watch(self)
 
     def _evaluate(self, names: list[str], patience: float = 1) -> Waiting[None]:
         exchange = yield from self._exchange(Phase.EVALUATE, names, patience=patience)
@@ -236,7 +252,7 @@ class Aggregator:
         keep_if_best(self.store, self.history.round, self.history.weights)
         self._watch(self)
 
-    def _record(self, exchange: Exchange, weights: dict[str, float] | None = None) -> None:
+    def _record(self, exchange: Exchange, weights: Mapping[str, float] | None = None) -> None:
         """An update is filed under the round that it makes; other answers under the round that they saw."""
         phase = exchange.stamp.phase
         round = exchange.stamp.round + (phase in (Phase.PROBE, Phase.TRAIN))
@@ -252,7 +268,7 @@ class Aggregator:
                 usage,
                 rows=getattr(answer, "rows", None),
                 loss=getattr(answer, "loss", None),
-                weight=weights[name] if weights else None,
+                weight=weights.get(name) if weights else None,
             )
             if (energy := usage.energy) and (health := member.health) and health.energy_source:
                 spent = {"joules": energy.millijoules / 1000, "metered_s": energy.metered_ms / 1000}

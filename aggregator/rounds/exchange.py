@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from ...core.protocol.messages import Stamp, Training, Usage
-from ..strategy.mixing import Contribution
+from ..strategy.interface import Contribution
 from .answers import Accepted
 
 

@@ -22,20 +22,20 @@ def observe(account: Account, answer: Answer, waited_s: float, deadline_s: float
     account.lag_s = max(lag_s, 0.8 * account.lag_s + 0.2 * lag_s)
     if isinstance(answer, Update) and answer.stamp.phase == Phase.TRAIN:
         step_s = work_s / max(1, answer.steps)
-        # One stall says little, so a rise is believed by halves and a fall at once.
+        # One stall says little, so a longer time is believed by halves and a shorter one at once.
         account.step_s = min(step_s, (step_s + (account.step_s or step_s)) / 2)
     elif answer.stamp.phase == Phase.EVALUATE:
         account.score_s = work_s
 
 
 def fitted_steps(
-    accounts: Mapping[str, Account], steps: int, deadline_s: float, on_trial: Callable[[str], bool]
+    accounts: Mapping[str, Account], steps: int, deadline_s: float, needs_all_steps: Callable[[str], bool]
 ) -> dict[str, int]:
-    """Fewer steps for the devices that would miss the deadline or, unless they are on trial, hold the round up."""
+    """Fewer steps for devices that would miss the deadline or, unless they need them all, hold the round up."""
     known = {name: account.step_s for name, account in accounts.items() if account.step_s}
     usual_s, fitted = max(_SLOW * steps * statistics.median_low(known.values() or [0]), _BRIEF_S), {}
     for name, step_s in known.items():
-        keeping_up = steps if on_trial(name) else max(_FEWEST_STEPS, usual_s / step_s)
+        keeping_up = steps if needs_all_steps(name) else max(_FEWEST_STEPS, usual_s / step_s)
         if (most := min(keeping_up, deadline_s / 2 / step_s)) < steps:
             fitted[name] = max(1, int(most))
     return fitted

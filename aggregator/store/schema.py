@@ -1,6 +1,7 @@
 """The tables of `run.sqlite`, and the upgrades from each format to the next."""
 
 from .tables.connection import RunConnection
+from .tables.facts import RunFacts
 
 _SCHEMA = """
 BEGIN;
@@ -29,14 +30,27 @@ CREATE TABLE event_counts (kind TEXT PRIMARY KEY, count INTEGER);
 PRAGMA user_version = 1;
 COMMIT;
 """
-# A new run goes through them too.
-_UPGRADES = (
-    (
-        "ALTER TABLE answers ADD merged INTEGER NOT NULL DEFAULT 1",
-        "ALTER TABLE answers ADD throttled_answers INTEGER",
-        "ALTER TABLE answers ADD under_voltage_answers INTEGER",
-    ),
-)
+
+
+def _to_format_2(db: RunConnection) -> None:
+    """Thinning merges several answers into one row."""
+    db.execute("ALTER TABLE answers ADD merged INTEGER NOT NULL DEFAULT 1")
+    db.execute("ALTER TABLE answers ADD throttled_answers INTEGER")
+    db.execute("ALTER TABLE answers ADD under_voltage_answers INTEGER")
+
+
+def _to_format_3(db: RunConnection) -> None:
+    """The strategy's own state lies apart from that of the step sizes."""
+    facts = RunFacts(db)
+    if old := facts.strategy_state:
+        facts.strategy_state = {
+            "trend": old["trend"],
+            "pace": {"squares": old["pace"]["squares"], "backoff": old["pace"]["caution"]},
+            "strategy": {"strikes": old["strikes"], "memory": old["memory"]},
+        }
+
+
+_UPGRADES = (_to_format_2, _to_format_3)  # a new run goes through them too
 FORMAT = 1 + len(_UPGRADES)
 
 
@@ -54,6 +68,6 @@ def upgrade(db: RunConnection) -> None:
     while 0 < stored_format(db) < FORMAT:
         db.execute("BEGIN IMMEDIATE")
         if (version := stored_format(db)) < FORMAT:  # or another process has just done it
-            for statement in (*_UPGRADES[version - 1], f"PRAGMA user_version = {version + 1}"):
-                db.execute(statement)
+            _UPGRADES[version - 1](db)
+            db.execute(f"PRAGMA user_version = {version + 1}")
         db.commit()

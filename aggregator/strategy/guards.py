@@ -2,11 +2,11 @@
 
 import math
 import statistics
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from .interface import Note
 from .weighting import Cohort, Doubles
 
 WEIGHT_CAP = 2.0  # times the uniform share
@@ -14,8 +14,6 @@ ROWS_CAP = 4.0  # times the median
 LENGTH_CAP = 2.5  # times the median
 _DISTRUSTED_SHARE = 0.1
 _STRIKES = 2
-
-Note = Callable[[str, str, str], None]  # device, kind, detail
 
 
 def _median(values: Doubles) -> float:

@@ -1,106 +1,90 @@
-"""From a cohort's updates to one B, with FedEBA+'s alignments. Given one A, all of it runs on the k-vectors."""
+"""The default strategy: a weighted mean, behind the guards. Given one A, all of it runs on the k-vectors."""
 
 import math
 import statistics
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.method.layout import Layout
 from ...core.method.seeds import Floats
-from ..settings import Settings
-from .combining import combine, weighted_sum
-from .guards import WEIGHT_CAP, Guards, capped
-from .weighting import Cohort, Doubles, entropy_weights, find_weighting, shares, temperature
+from .combining import combine
+from .guards import Guards
+from .interface import Contribution, Mix, Strategy, Updates
+from .weighting import Cohort, Doubles, find_weighting, shares
 
 
-class Contribution(NamedTuple):
-    rows: int
-    loss: float
-    loss_before: float
-    steps: int
-    b: Floats
-
-
-class Mix(NamedTuple):
-    b: Floats
-    weights: dict[str, float]
-
-
-Updates = Mapping[str, Contribution]
-
-
-def fair_angle_degrees(losses: Doubles) -> float:
-    """The angle between the losses (m,) and the all-ones vector: 0 when every device is served alike."""
-    length = float(np.linalg.norm(losses)) * math.sqrt(len(losses))
-    return math.degrees(math.acos(min(1.0, max(-1.0, losses.sum() / length)))) if length else 0.0
-
-
-def evened(updates: Updates, steps: int, layout: Layout) -> Updates:
-    """As if each device had done all `steps`, so that neither its weight nor its pull follows its speed.
+def extrapolated(updates: Updates, steps: int, layout: Layout) -> Updates:
+    """The updates as if each device had done all `steps`, so that a slow device counts as much as a fast one.
 
     Steps add up much as a random walk does, so B grows with the root of their number. Over the steps left out, the
-    loss is taken to fall as it did for the devices that did them.
+    loss is assumed to shrink at the median rate of the devices that did them all.
     """
-    falls = [u.loss / u.loss_before for u in updates.values() if u.steps >= steps and min(u.loss, u.loss_before) > 0]
-    fall = min(1.0, statistics.median(falls)) if falls else 1.0
+    complete = [update for update in updates.values() if update.steps >= steps]
+    ratios = [update.loss / update.loss_before for update in complete if min(update.loss, update.loss_before) > 0]
+    loss_ratio = min(1.0, statistics.median(ratios)) if ratios else 1.0
 
     def stretched(update: Contribution) -> Contribution:
-        loss = update.loss * fall ** ((steps - update.steps) / (steps - 1))
-        return update._replace(
-            loss=loss, b=np.nan_to_num(update.b * layout.per_segment(math.sqrt(steps / update.steps), 1))
-        )
+        loss = update.loss * loss_ratio ** ((steps - update.steps) / (steps - 1))
+        growth = layout.per_segment(trained=math.sqrt(steps / update.steps), statistics=1)
+        return update._replace(loss=loss, b=np.nan_to_num(update.b * growth))
 
     return {name: each if each.steps >= steps else stretched(each) for name, each in updates.items()}
 
 
-class Mixer:
-    def __init__(self, layout: Layout, settings: Settings, guards: Guards | None, memory: dict[str, float]) -> None:
-        self._layout, self._settings, self._guards, self._memory = layout, settings, guards, memory
-        self._weighting = find_weighting(settings.weighting)
+class Stacked(NamedTuple):
+    """m updates in name order: what the devices claim, their vectors (k,), and the factor (m,) that shortens each."""
 
-    def _prepared(self, updates: Updates, round: int) -> tuple[Cohort, list[Floats], Doubles]:
-        """In name order, so that the order of arrival is moot: the claims, the vectors, and how to shorten each."""
-        names = sorted(updates)
-        rows, losses, before = np.array([updates[name][:3] for name in names], float).T
-        cohort = Cohort(names, rows, losses, before, round, self._settings, self._memory)
-        vectors = [updates[name].b for name in names]
+    cohort: Cohort
+    vectors: list[Floats]
+    shortening: Doubles
+
+
+class WeightedMean(Strategy):
+    """sum p_i B_i, with p from the setting `weighting`, or else the robust rule that `aggregation` names."""
+
+    def start(self) -> None:
+        run = self.run
+        self._weighting = find_weighting(run.settings.weighting)
+        self._strikes: dict[str, float] = run.state.setdefault("strikes", {})
+        self._memory: dict[str, float] = run.state.setdefault("memory", {})
+        self._guards = Guards(run.classes, self._strikes, run.note) if run.settings.guards else None
+
+    def aggregate(self, updates: Updates, round: int) -> Mix:
+        settings, layout = self.run.settings, self.run.layout
+        stacked = self._stacked(extrapolated(updates, settings.steps, layout), round)
+        if self._guards:
+            stacked = stacked._replace(cohort=self._guards.believable(stacked.cohort))
+        weights = shares(self._weighting, stacked.cohort)
+        if self._guards:
+            weights = self._guards.bounded_shares(stacked.cohort, weights)
+        b, weights = combine(settings.aggregation, stacked.vectors, weights, stacked.shortening, layout)
+        return Mix(self._aligned(b, stacked), dict(zip(stacked.cohort.names, weights.tolist(), strict=True)))
+
+    def needs_all_steps(self, device: str) -> bool:
+        """After one strike, only more steps can show whether a device has a rare class or wrong labels."""
+        return self._strikes.get(device) == 1
+
+    def _aligned(self, b: Floats, stacked: Stacked) -> Floats:
+        """Where FedEBA+ adjusts the mean."""
+        return b
+
+    def _stacked(self, updates: Updates, round: int) -> Stacked:
+        layout = self.run.layout
+        cohort = Cohort(
+            names=list(updates),
+            rows=np.array([update.rows for update in updates.values()], float),
+            losses=np.array([update.loss for update in updates.values()], float),
+            losses_before=np.array([update.loss_before for update in updates.values()], float),
+            round=round,
+            settings=self.run.settings,
+            memory=self._memory,
+        )
+        vectors = [update.b for update in updates.values()]
         if not self._guards:
-            return cohort, vectors, np.ones(len(names))
-        factors = self._guards.shortening(cohort, np.array([self._layout.norm(vector) for vector in vectors]))
-        if (last := self._layout.parts[-1]).block.role == "statistics":  # which the norm leaves out
+            return Stacked(cohort, vectors, np.ones(len(vectors)))
+        factors = self._guards.shortening(cohort, np.array([layout.norm(vector) for vector in vectors]))
+        if (last := layout.parts[-1]).block.role == "statistics":  # which the norm leaves out
             lengths = np.array([np.linalg.norm(vector[last.b].astype(float)) for vector in vectors], np.float64)
             factors = np.minimum(factors, self._guards.shortening(cohort, lengths))
-        return cohort, vectors, factors
-
-    def _unfair(self, cohort: Cohort) -> bool:
-        return fair_angle_degrees(cohort.losses_before) > self._settings.theta_degrees
-
-    def _fair_shares(self, cohort: Cohort) -> Doubles:
-        """q (m,): the entropy weights of the losses on the global model."""
-        q = entropy_weights(cohort.rows, cohort.losses_before, temperature(cohort, cohort.losses_before))
-        return capped(q, WEIGHT_CAP / len(q)) if self._guards else q
-
-    def first_exchange(self, probes: Updates, round: int) -> tuple[Floats, bool]:
-        """From one-step updates: the fair step for devices to follow and True, or else their mean and False."""
-        cohort, vectors, factors = self._prepared(probes, round)
-        cohort = self._guards.with_rows_bounded(cohort) if self._guards else cohort
-        unfair = self._unfair(cohort)
-        return weighted_sum(vectors, factors * (self._fair_shares(cohort) if unfair else 1 / len(vectors))), unfair
-
-    def mix(self, updates: Updates, round: int, one_step_mean: Floats | None = None) -> Mix:
-        """sum p_i B_i, aligned: (1 - alpha) of it, and alpha of `one_step_mean` or of Prac-FedEBA+'s stand-in."""
-        settings = self._settings
-        cohort, vectors, factors = self._prepared(evened(updates, settings.steps, self._layout), round)
-        cohort = self._guards.believable(cohort) if self._guards else cohort
-        weights = shares(self._weighting, cohort)
-        weights = self._guards.bounded_shares(cohort, weights) if self._guards else weights
-        b, weights = combine(settings.aggregation, vectors, weights, factors, self._layout)
-        toward = one_step_mean
-        if settings.alignment == "prac":  # B / steps stands in for a device's one-step update
-            ideal = self._fair_shares(cohort) if self._unfair(cohort) else 1 / len(vectors) / settings.steps
-            toward = weighted_sum(vectors, factors * ideal)
-        if toward is not None:
-            b += self._layout.per_segment(settings.alpha, 0) * (toward - b)
-        return Mix(b, dict(zip(cohort.names, weights.tolist(), strict=True)))
+        return Stacked(cohort, vectors, factors)

@@ -19,7 +19,7 @@ _FURTHEST = 8.0  # times the pace, that a device may go in a round
 _WARM_UP_ROUNDS = 5
 _MOST_BOOST = 1e3  # of one block over the model as a whole
 _MOST_RATE = 30.0  # times the first
-_ENDLESS_ROUNDS = 200  # after which an endless run's steps fall as 1 / sqrt(round)
+_ENDLESS_ROUNDS = 200  # after which an endless run's steps shrink as 1 / sqrt(round)
 
 
 def schedule(settings: Settings, round: int) -> float:
@@ -40,10 +40,13 @@ def draw(settings: Settings, round: int) -> int:
 
 @dataclass
 class Pace:
-    """What is stored between rounds. `squares` is each block's running mean of (B / rate)^2."""
+    """What is stored between rounds. `squares` is each block's running mean of (B / rate)^2.
+
+    `backoff` multiplies every step size, and is halved at each rollback.
+    """
 
     squares: list[float] = field(default_factory=list)
-    caution: float = 1.0
+    backoff: float = 1.0
 
 
 class Pacer:
@@ -63,11 +66,11 @@ class Pacer:
             (_ENDLESS_ROUNDS / max(settings.rounds, _ENDLESS_ROUNDS)) ** 0.25 if settings.schedule == "cosine" else 1
         )
         warmth = min(1, (round + 1) / _WARM_UP_ROUNDS)
-        return settings.pace * horizon * warmth * schedule(settings, round) * self.state.caution
+        return settings.pace * horizon * warmth * schedule(settings, round) * self.state.backoff
 
     def rate(self, round: int) -> float:
         settings = self._settings
-        first = settings.rate * schedule(settings, round) * self.state.caution
+        first = settings.rate * schedule(settings, round) * self.state.backoff
         if not settings.pace or not any(self.state.squares):
             return first
         wanted = self._pace(round) * self._overall(self._strides**2) / settings.server_rate

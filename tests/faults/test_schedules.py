@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from edgemapo.aggregator.rounds.answers import accept
+from edgemapo.aggregator.rounds.learner import Learner
 from edgemapo.aggregator.store.database import write_run
 from edgemapo.aggregator.store.history import History
-from edgemapo.aggregator.strategy.learning import Learner
+from edgemapo.aggregator.strategy.choosing import choose_strategy
 from edgemapo.core.protocol.messages import Phase, Update
 from support.conversation import Conversation, digests
 from support.databases import skip_syncing, sql
@@ -49,17 +50,15 @@ def mixed_once_each(talk, folder):
     latest = {(update.stamp.round + 1, update.stamp.phase, name): update for name, update in heard}
     with write_run(folder, talk.bundle, talk.settings, simulated=True) as store:
         skip_syncing(store)
-        learner = Learner(store, history := History(store), lambda *_: None)
+        learner = Learner(store, history := History(store), choose_strategy(store.settings), lambda *_: None)
 
         def cohort(*key):
             rows = sql(talk.folder / "run", "SELECT device FROM answers WHERE round = ? AND phase = ?", *key)
             return {row["device"]: accept(latest[*key, row["device"]], history.layout, 3) for row in rows}
 
         for round in range(1, ROUNDS + 1):
-            training, one_step_mean, updates = learner.training(), None, cohort(round, Phase.TRAIN)
-            if probes := cohort(round, Phase.PROBE):
-                training, one_step_mean = learner.aligned(training, probes)
-            learner.commit(learner.prepare(training, updates, one_step_mean)[0], training, updates, len(updates))
+            training, updates = learner.training(cohort(round, Phase.PROBE)), cohort(round, Phase.TRAIN)
+            learner.commit(learner.prepare(training, updates).entry, training, updates, len(updates))
         return history.digest.hex()
 
 

@@ -47,7 +47,7 @@ class Conversation:
         self._serving.close()
         store = self._serving.enter_context(write_run(self.folder / "run", self.bundle, self.settings))
         skip_syncing(store)
-        self.aggregator = Aggregator(store, self._publish_down)
+        self.aggregator = Aggregator(store, self._publish_down, strategy=self.settings.get("strategy"))
         self.aggregator.switchboard.connected()
 
     def start_device(self, name):

@@ -10,7 +10,8 @@ import pytest
 from edgemapo.aggregator.rounds.roster import sample
 from edgemapo.aggregator.rounds.speeds import fitted_steps
 from edgemapo.aggregator.store.tables.devices import Account
-from edgemapo.aggregator.strategy.mixing import Contribution, evened
+from edgemapo.aggregator.strategy.interface import Contribution
+from edgemapo.aggregator.strategy.mixing import extrapolated
 from edgemapo.core.method.layout import Block, Layout
 from edgemapo.core.protocol.messages import Invitation, Phase, Update
 from edgemapo.simulation.simulator import simulate
@@ -105,7 +106,9 @@ def test_a_device_on_trial_gets_as_many_steps_as_the_deadline_allows():
 
 def test_a_short_update_is_stretched_and_its_loss_follows_the_others():
     b, layout = np.ones(2, np.float32), Layout((Block(1), Block(1, role="statistics")))
-    updates = evened({"fast": Contribution(9, 1.0, 2.0, 4, b), "slow": Contribution(9, 3.0, 3.0, 1, b)}, 4, layout)
+    updates = extrapolated(
+        {"fast": Contribution(9, 1.0, 2.0, 4, b), "slow": Contribution(9, 3.0, 3.0, 1, b)}, 4, layout
+    )
     assert updates["fast"].loss == 1 and updates["slow"].loss == 1.5 and updates["slow"].loss_before == 3
     assert updates["slow"].b.tolist() == [2, 1] and updates["fast"].b.tolist() == [1, 1]
 

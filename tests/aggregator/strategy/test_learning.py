@@ -56,25 +56,6 @@ def test_logit_adjustment_spares_an_absent_class(bundle):
     assert plain[-1] < 20 * adjusted[-1] < 0  # the third class's bias
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"redraw_every": 0},
-        {"redraw_every": 5, "redraw_after": 3},
-        {"variance_decay": 0.1},
-        {"keep": 0.2},
-        {"schedule": "endless"},
-        {"tau": 1.0, "tau_decay": 0.1},
-        {"aggregation": "krum"},
-        {"weighting": "afl"},
-    ],
-    ids=str,
-)
-def test_a_variant_learns_and_differs_from_the_default(settings, bundle, tmp_path):
-    usual, variant = (simulate(bundle.path, blobs(), tmp_path / str(len(s)), rounds=30, **s) for s in ({}, settings))
-    assert variant["accuracy"] > 0.8 and variant["model_digest"] != usual["model_digest"]
-
-
 def test_a_reckless_pace_is_rolled_back_until_it_works(bundle, tmp_path):
     with Conversation(tmp_path, bundle, pace=100.0, rounds=150) as talk:
         result = talk.run()

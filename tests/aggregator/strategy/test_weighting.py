@@ -6,12 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgemapo.aggregator.settings import Settings
-from edgemapo.aggregator.strategy.guards import Guards, capped
-from edgemapo.aggregator.strategy.mixing import Contribution, Mixer, fair_angle_degrees
+from edgemapo.aggregator.strategy.alignment import fair_angle_degrees
+from edgemapo.aggregator.strategy.choosing import choose_strategy
+from edgemapo.aggregator.strategy.guards import capped
+from edgemapo.aggregator.strategy.interface import Contribution, RunContext
 from edgemapo.aggregator.strategy.pacing import Pace, Pacer, draw
 from edgemapo.aggregator.strategy.weighting import entropy_weights, solved_tau
 from edgemapo.core.errors import UserError
+from edgemapo.core.method import codec
 from edgemapo.core.method.layout import Block, Layout
+from edgemapo.core.protocol.messages import Training
 
 LAYOUT, LN2 = Layout((Block(2),)), np.log(2)
 
@@ -20,9 +24,12 @@ def update(b, rows=10, loss=1.0, before=1.0, steps=2):
     return Contribution(rows, loss, before, steps, np.float32(b))
 
 
-def mixer(notes=None, **settings):
-    guards = None if notes is None else Guards(10, {}, lambda device, kind, _: notes.append((device, kind)))
-    return Mixer(LAYOUT, Settings(steps=2, **settings), guards, {})
+def mixer(notes=None, layout=LAYOUT, **chosen):
+    """With a list for `notes`, the guards are on."""
+    strategy = choose_strategy(settings := Settings(steps=2, guards=notes is not None, **chosen))
+    strategy.run = RunContext(settings, layout, 10, {}, lambda device, kind, _: notes.append((device, kind)))
+    strategy.start()
+    return strategy
 
 
 def test_entropy_weights_and_their_cap():
@@ -42,15 +49,15 @@ def test_the_solved_temperature_keeps_its_entropy_at_any_scale(scale):
 )
 def test_the_weightings_for_comparison(weighting, first):
     updates = {"a": update([1, 0], 10, before=1), "b": update([0, 1], 30, before=3)}
-    assert mixer(weighting=weighting).mix(updates, 0).b == pytest.approx([first, 1 - first])
+    assert mixer(weighting=weighting).aggregate(updates, 0).b == pytest.approx([first, 1 - first])
 
 
 def test_a_user_can_bring_a_weighting(tmp_path):
     (tmp_path / "w.py").write_text("def roots(c): return c.rows ** 0.5\ndef broken(c): return -c.rows")
     updates = {"a": update([1, 0], 1), "b": update([0, 1], 9)}
-    assert mixer(weighting=f"{tmp_path}/w.py:roots").mix(updates, 0).b == pytest.approx([0.25, 0.75])
+    assert mixer(weighting=f"{tmp_path}/w.py:roots").aggregate(updates, 0).b == pytest.approx([0.25, 0.75])
     with pytest.raises(UserError, match="finite share"):
-        mixer(weighting=f"{tmp_path}/w.py:broken").mix(updates, 0)
+        mixer(weighting=f"{tmp_path}/w.py:broken").aggregate(updates, 0)
 
 
 def test_the_alignments():
@@ -58,28 +65,27 @@ def test_the_alignments():
     # p = (1/2, 1/2) and q = (1/3, 2/3); the fair angle is 45 degrees.
     updates = {"a": update([6, 0], before=0), "b": update([0, 6], before=LN2)}
     unfair, fair = ({"tau": 1.0, "theta_degrees": theta, "loss_from": "after"} for theta in (15.0, 60.0))
-    assert mixer(alignment="prac", **unfair).mix(updates, 0).b == pytest.approx([(3 + 2) / 2, (3 + 4) / 2])
-    assert mixer(alignment="prac", **fair).mix(updates, 0).b == pytest.approx([(3 + 1.5) / 2] * 2)
-    guide, follow = mixer(alignment="full", **unfair).first_exchange(updates, 0)
-    assert follow and guide == pytest.approx([2, 4])
-    mean, follow = mixer(alignment="full", **fair).first_exchange(updates, 0)
-    assert not follow and mean == pytest.approx([3, 3])
-    assert mixer(alignment="full", alpha=0.25, weighting="rows").mix(
-        updates, 0, np.float32([7, -1])
-    ).b == pytest.approx([4, 2])
+    assert mixer(alignment="prac", **unfair).aggregate(updates, 0).b == pytest.approx([(3 + 2) / 2, (3 + 4) / 2])
+    assert mixer(alignment="prac", **fair).aggregate(updates, 0).b == pytest.approx([(3 + 1.5) / 2] * 2)
+    training = Training(draw=1, steps=2, rate=0.1, coding=codec.Coding())
+    guide = mixer(alignment="full", bits_down=32, **unfair).configure(training, updates, 0).guide
+    assert codec.decode(guide, LAYOUT) == pytest.approx([2, 4])
+    blending = mixer(alignment="full", alpha=0.25, **fair)
+    assert blending.configure(training, {"a": update([7, -1])}, 0) == training
+    assert blending.aggregate(updates, 0).b == pytest.approx([4, 2])
 
 
 @pytest.mark.parametrize(("how", "expected"), [("median", [2, 1]), ("trimmed", [7 / 3, 1]), ("krum", [1, 1])])
 def test_robust_aggregations_ignore_an_outlier(how, expected):
     vectors = [[0, 1], [1, 1], [2, 1], [4, 1], [1e9, -1e9]]
     updates = {str(index): update(b) for index, b in enumerate(vectors)}
-    assert mixer(aggregation=how).mix(updates, 0).b == pytest.approx(expected)
+    assert mixer(aggregation=how).aggregate(updates, 0).b == pytest.approx(expected)
 
 
 @given(st.lists(st.tuples(st.integers(1, 2**52), st.floats(-1e38, 1e38)), min_size=1, max_size=30))
 def test_no_claim_earns_more_than_twice_the_uniform_share(claims):
     updates = {str(n): update([1, 1], rows, loss, loss) for n, (rows, loss) in enumerate(claims)}
-    weights = list(mixer([]).mix(updates, 0).weights.values())
+    weights = list(mixer([]).aggregate(updates, 0).weights.values())
     assert sum(weights) == pytest.approx(1) and max(weights) <= 2.0001 / len(claims)
 
 
@@ -87,7 +93,7 @@ def test_a_liar_is_bounded_then_distrusted_while_a_hard_case_gains():
     honest = {name: update([1, 0], loss=0.5) for name in "abc"}
     updates = honest | {"liar": update([0, 1e9], rows=10**9, loss=50), "rare": update([1, 0], loss=1.5, before=6)}
     mixing = mixer(notes := [])
-    first, second = mixing.mix(updates, 0), mixing.mix(updates, 1)
+    first, second = mixing.aggregate(updates, 0), mixing.aggregate(updates, 1)
     assert first.b[1] <= 0.4 * 2.5 + 1e-6 and second.weights["liar"] < 0.1 and second.weights["rare"] > 0.3
     assert {kind for device, kind in notes if device == "liar"} >= {"update shortened", "rows bounded", "distrusted"}
     assert {kind for device, kind in notes if device == "rare"} <= {"weight capped"}
@@ -113,6 +119,4 @@ def test_when_a_is_redrawn():
 def test_huge_statistics_are_shortened_too():
     layout = Layout((Block(1), Block(1, role="statistics")))
     updates = {"a": update([1, 0.1]), "b": update([1, 0.1]), "liar": update([1, 1e9])}
-    assert Mixer(layout, Settings(steps=2), Guards(10, {}, lambda *_: None), {}).mix(updates, 0).b[1] == pytest.approx(
-        0.15
-    )
+    assert mixer([], layout).aggregate(updates, 0).b[1] == pytest.approx(0.15)

@@ -1,0 +1,18 @@
+import dataclasses
+import runpy
+
+from edgemapo.aggregator.settings import Group, Settings
+from support.paths import ROOT
+from support.processes import run
+
+
+def test_the_reference_is_what_the_settings_say():
+    page = runpy.run_path(str(ROOT / "docs/reference/write_settings.py"))["page"]()
+    assert (ROOT / "docs/reference/settings.md").read_text() == page, "Run: make docs"
+
+
+def test_help_shows_a_few_everyday_settings_first_and_the_variants_apart():
+    text = run("simulate", "--help").stdout
+    marks = [Group.EVERYDAY, "--rounds", Group.DEVICES, Group.VARIANTS, "--alignment"]
+    assert [text.index(mark) for mark in marks] == sorted(text.index(mark) for mark in marks)
+    assert sum(each.metadata["group"] == Group.EVERYDAY for each in dataclasses.fields(Settings)) <= 12
