@@ -44,13 +44,9 @@ class Aggregator:
         *,
         strategy: object = None,
         test_data: Table | None = None,
-        watch: Callable[["Aggregator"], None] | None = None,
     ) -> None:
-        """`watch` is called after each committed round and evaluation, before any device hears of it.
-
-        `strategy` is what the user gave for that setting, since the store holds only the name of an object.
-        """
-        self.store, self.settings, self._watch = store, store.settings, watch or (lambda _: None)
+        """`strategy` is what the user gave for that setting, since the store holds only the name of an object."""
+        self.store, self.settings = store, store.settings
         self.history = History(store)
         self.switchboard = Switchboard(store, self.history, publish)
         note = partial(self.switchboard.note, loudly=False)
@@ -180,14 +176,13 @@ class Aggregator:
             if attempt.has_quorum:
                 if not self._commit(attempt):
                     self._roll_back()
-                return self._watch(self)
+                return
             self._note_no_quorum(attempt)
             retries.learn_from(attempt)
             if not retries.has_diverged:
                 self._next_attempt()
                 yield from self._pause(min(1.0, self.settings.deadline_s))
         self._roll_back()
-        self._watch(self)
 
     def _ask_cohort(self, retries: Retries) -> Waiting[Attempt]:
         """Sample devices, probe them if the strategy wants that, and have them train."""
@@ -250,7 +245,6 @@ class Aggregator:
                 class_counts=score.tallies,
             )
         keep_if_best(self.store, self.history.round, self.history.weights)
-        self._watch(self)
 
     def _record(self, exchange: Exchange, weights: Mapping[str, float] | None = None) -> None:
         """An update is filed under the round that it makes; other answers under the round that they saw."""
