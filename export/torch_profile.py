@@ -19,7 +19,7 @@ def main(path: str, model: str) -> None:
     torch.set_num_threads(1)
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])  # its imports belong to the runtime
     before = status_bytes("RssAnon")
-    module = build(model)[1].train()
+    module = build(model).module.train()
     if sum(parameter.numel() for parameter in module.parameters()) != manifest.parameters:
         raise UserError(f"{model} is not the model in {path}. Give the one that was exported, as --model.")
     optimiser = torch.optim.SGD(module.parameters(), lr=1e-6)

@@ -35,10 +35,10 @@ class Verdict(NamedTuple):
 
 
 def _size(count: float) -> str:
-    unit, power = next(
-        pair for pair in (("GiB", 30), ("MiB", 20), ("KiB", 10)) if abs(count) >= 2 ** pair[1] or pair[1] == 10
-    )
-    return f"{count / 2**power:,.1f} {unit}"
+    for unit, unit_bytes in (("GiB", 2**30), ("MiB", 2**20)):
+        if abs(count) >= unit_bytes:
+            return f"{count / unit_bytes:,.1f} {unit}"
+    return f"{count / 2**10:,.1f} KiB"
 
 
 def _memory_falls(claim: str, before: Case, after: Case, names: tuple[str, str], more: str = "") -> Verdict:

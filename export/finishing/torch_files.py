@@ -17,7 +17,7 @@ from ..user_model import build
 
 def loaded(model: object, state: Mapping[str, Array]) -> nn.Module:
     """A module of its own, holding `state`."""
-    module = copy.deepcopy(model) if isinstance(model, nn.Module) else build(str(model))[1]
+    module = copy.deepcopy(model) if isinstance(model, nn.Module) else build(str(model)).module
     try:
         module.load_state_dict({name: torch.from_numpy(value) for name, value in state.items()})
     except RuntimeError as error:
