@@ -16,6 +16,7 @@ __all__ = ["compare", "cost_to_reach", "evaluation", "report"]
 
 MAX_RUNS = 10  # side by side; more than this cannot be told apart in a plot
 COSTS = ("round", "bytes", "measured_joules", "estimated_joules", "time_s")
+_SCORES = ("accuracy", "worst_accuracy", "test_accuracy", "loss", "worst_loss", "test_loss")
 _EVENTS_OF_A_KIND = 20
 
 
@@ -42,7 +43,7 @@ def report(run: PathLike) -> dict[str, Any]:
             "best_round": store.facts.best_round,
             "thinned_to_round": store.facts.thinned_to_round,
             "metric": metric,
-            **{f"{of}{key}": latest[f"{of}{key}"] for key in ("accuracy", "loss") for of in ("", "worst_", "test_")},
+            **{key: latest[key] for key in _SCORES},
             "macro_f1": macro_f1(store, latest["round"]),
             "fairness": fairness((device[metric] for device in devices.values()), metric),
             "absent": [name for name in devices if name not in latest["devices"]],

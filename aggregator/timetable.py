@@ -27,7 +27,8 @@ _LONGEST_S = 3650 * 86400
 def _duration_s(text: str) -> float | None:
     if not text or not (match := _DURATION.fullmatch(text)):
         return None
-    total_s = sum(float(count) * s for count, s in zip(match.groups("0"), reversed(_UNITS_S.values()), strict=True))
+    parts = zip(match.groups("0"), reversed(_UNITS_S.values()), strict=True)
+    total_s = sum(float(count) * unit_s for count, unit_s in parts)
     return total_s if total_s <= _LONGEST_S else None
 
 

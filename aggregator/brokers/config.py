@@ -6,11 +6,14 @@ import os
 import pwd
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...core.files import write_file
 from ...core.mqtt.address import AGGREGATOR, down_topic, up_topic
 from ...core.protocol.messages import MAX_PAYLOAD_BYTES
-from ..fleet.plugs import Plug
+
+if TYPE_CHECKING:  # the fleet imports this module
+    from ..fleet.plugs import Plug
 
 CONFIG, PASSWORDS, ACCESS = "mosquitto.conf", "passwords", "access"
 AUTHORITY, CERTIFICATE, KEY = "authority.pem", "broker.pem", "broker.key"
@@ -30,7 +33,7 @@ def write_config(folder: Path, port: int, local_only: bool) -> None:
         f"retain_available {str(any(folder.glob('plugs/*.json'))).lower()}",
         "set_tcp_nodelay true",
         f"max_packet_size {MAX_PAYLOAD_BYTES + 1000}",
-        f"listener {port} {'127.0.0.1' * local_only}",
+        f"listener {port} 127.0.0.1" if local_only else f"listener {port}",
         f"certfile {CERTIFICATE}",
         f"keyfile {KEY}",
         "# Otherwise one device could throw another off by taking its client id.",
@@ -53,7 +56,8 @@ def read_hashes(folder: Path) -> dict[str, str]:
 
 def _plug_rules(plug: Plug, prefix: str) -> list[str]:
     """The denial is needed because the devices' patterns apply to every user."""
-    return [f"user {plug.username}", f"topic deny {prefix}/#", *(f"topic write {t}" for t in plug.writable_topics)]
+    writes = [f"topic write {topic}" for topic in plug.writable_topics]
+    return [f"user {plug.username}", f"topic deny {prefix}/#", *writes]
 
 
 def write_access(folder: Path, prefix: str, hashes: dict[str, str], plugs: Sequence[Plug]) -> None:

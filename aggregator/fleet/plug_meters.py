@@ -75,6 +75,6 @@ class PlugMeters:
         member = board.members.get(name)
         resting = bool(member and member.state == "ready" and not (exchange and name in exchange.owing))
         if (span := meter.add(sample, now, running=bool(exchange and member), resting=resting)) and exchange:
-            round = exchange.stamp.round + (exchange.stamp.phase == Phase.TRAIN)
+            round = exchange.stamp.round + 1 if exchange.stamp.phase == Phase.TRAIN else exchange.stamp.round
             self._store.energy.add(round, name, meter.source, **span._asdict(), idle_watts=meter.idle.idle_watts)
         return True

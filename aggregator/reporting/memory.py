@@ -29,13 +29,16 @@ class ClaimShare:
     text: str
 
 
+def _shortened(value: object) -> object:
+    return value[:_MOST_CHARACTERS] if isinstance(value, str) else value
+
+
 def read_profile(text: str) -> dict[str, Any] | None:
     """The fields that we show of a device's profile, or None if it is not well formed."""
 
     def records(kind: type, rows: Any, most: int) -> list[dict[str, Any]]:
-        known = ({key: row.get(key) for key in kind.__dataclass_fields__} for row in rows[:most])
-        cut = ({k: v[:_MOST_CHARACTERS] if isinstance(v, str) else v for k, v in row.items()} for row in known)
-        return [asdict(parse(kind, row)) for row in cut]
+        known = ({key: _shortened(row.get(key)) for key in kind.__dataclass_fields__} for row in rows[:most])
+        return [asdict(parse(kind, row)) for row in known]
 
     try:
         plain = json.loads(text)

@@ -33,13 +33,17 @@ def figures_html(comparison: dict[str, Any]) -> str:
 
 def _section(name: str, result: dict[str, Any]) -> dict[str, Any]:
     profiles = result["memory"]["profiles"]
-    by_board = {result["devices"].get(d, {}).get("board"): d for d in sorted(profiles, reverse=True) if profiles[d]}
+    well_formed = [device for device in sorted(profiles, reverse=True) if profiles[device]]
+    by_board = {result["devices"].get(device, {}).get("board"): device for device in well_formed}
     shown = sorted(by_board.values())[:_MOST_PROFILES]
     return {
         "name": name,
         "result": result,
         "plots": [*plots.by_device(result), plots.memory_claim(result["memory"])],
-        "profiles": [(d, list(plots.profile(d, profiles[d]["cases"])), profiles[d]["verdicts"]) for d in shown],
+        "profiles": [
+            (device, list(plots.profile(device, profiles[device]["cases"])), profiles[device]["verdicts"])
+            for device in shown
+        ],
         "malformed": [device for device, profile in profiles.items() if not profile],
     }
 

@@ -1,6 +1,7 @@
 """Plots as inline SVG. Each is drawn narrow enough to read on a phone, and from a bounded number of points."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,11 +72,11 @@ def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
     """The ends, and the lowest and highest of each stretch, so that no collapse is hidden."""
     if len(points) <= _MOST_POINTS:
         return points
-    size, kept = -(-2 * len(points) // _MOST_POINTS), {0, len(points) - 1}
+    size, kept = math.ceil(2 * len(points) / _MOST_POINTS), {0, len(points) - 1}
     for start in range(0, len(points), size):
         stretch = range(start, min(start + size, len(points)))
-        kept |= {pick(stretch, key=lambda at: points[at][1]) for pick in (min, max)}
-    return [points[at] for at in sorted(kept)]
+        kept |= {pick(stretch, key=lambda index: points[index][1]) for pick in (min, max)}
+    return [points[index] for index in sorted(kept)]
 
 
 def curves(reports: dict[str, dict[str, Any]], metric: str) -> Iterator[Plot]:
@@ -87,7 +88,8 @@ def curves(reports: dict[str, dict[str, Any]], metric: str) -> Iterator[Plot]:
     for cost, (words, unit) in _AGAINST.items():
         axes, drawn = _axes(), []
         for index, (label, history, key) in enumerate(lines):
-            if points := [(p[cost], p[key]) for p in history if p[cost] is not None and p[key] is not None]:
+            pairs = ((point[cost], point[key]) for point in history)
+            if points := [pair for pair in pairs if None not in pair]:
                 marker = "o" if len(points) < 30 else ""
                 (line,) = axes.plot(*zip(*_thinned(points), strict=True), f"C{index}", marker=marker, markersize=3)
                 drawn.append((line, label, points[-1][0]))
@@ -104,7 +106,7 @@ def curves(reports: dict[str, dict[str, Any]], metric: str) -> Iterator[Plot]:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid()
         axes.figure.legend(handles, labels, loc="outside lower center", ncols=3 if len(reports) == 1 else 2)
-        note = "Only the devices whose energy is of this kind are counted." * (unit == "J")
+        note = "Only the devices whose energy is of this kind are counted." if unit == "J" else ""
         yield _plot(axes, f"{metric.capitalize()} against {words}", note)
 
 
@@ -137,7 +139,7 @@ def by_device(result: dict[str, Any]) -> Iterator[Plot]:
             axes.grid()
             if kind == "accuracy":
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
-        note = "Its share of the mix, in the rounds that it trained in." * (key == "mean_weight")
+        note = "Its share of the mix, in the rounds that it trained in." if key == "mean_weight" else ""
         yield _plot(axes, f"{title} by device", note)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,10 +40,8 @@ def macro_f1(store: Store, round: int | None) -> float | None:
     if round is None:
         return None
     for on_test_set in (False, True):
-        hits, chances = Counter[int](), Counter[int]()
-        for counts in store.scores.class_counts(round, on_test_set=on_test_set):
-            hits[counts.label] += 2 * counts.correct
-            chances[counts.label] += counts.actual + counts.predicted
-        if scores := [hits[label] / count for label, count in chances.items() if count]:
+        classes = store.scores.class_totals(round, on_test_set=on_test_set)
+        occurring = [counts for counts in classes if counts.actual + counts.predicted]
+        if scores := [2 * counts.correct / (counts.actual + counts.predicted) for counts in occurring]:
             return statistics.fmean(scores)
     return None

@@ -45,7 +45,8 @@ def memory(size_bytes: float | None) -> str:
 
 
 def joules(value: float | None, estimated: bool | None = False) -> str:
-    return _scaled(value, 1000, ("J", "kJ", "MJ")) + " (est.)" * bool(estimated and value is not None)
+    text = _scaled(value, 1000, ("J", "kJ", "MJ"))
+    return f"{text} (est.)" if estimated and value is not None else text
 
 
 def briefly_named(comparison: dict[str, Any]) -> dict[str, Any]:
@@ -59,9 +60,13 @@ def briefly_named(comparison: dict[str, Any]) -> dict[str, Any]:
 
 
 def headline(result: dict[str, Any]) -> str:
+    progress = [f"{result['rounds']:,} rounds"]
+    if result["simulated"]:
+        progress.append("simulated")
+    if not result["finished"]:
+        progress.append("not finished")
     return (
-        f"{result['model']}, preset {result['settings']['preset']}: {result['rounds']:,} rounds"
-        f"{', simulated' * result['simulated']}{', not finished' * (not result['finished'])}. "
+        f"{result['model']}, preset {result['settings']['preset']}: {', '.join(progress)}. "
         f"{result['parameters']:,} parameters, k = {result['k']:,}."
     )
 
@@ -91,7 +96,8 @@ def summary(result: dict[str, Any]) -> dict[str, str]:
     figures["Highest peak RSS"] = memory(result["memory"]["most_peak_rss_bytes"])
     for kind in ("measured", "estimated"):
         count = energy[f"{kind}_devices"]
-        covered = f", {count:,} device{'s' * (count > 1)}" if count else ""
+        noun = "device" if count == 1 else "devices"
+        covered = f", {count:,} {noun}" if count else ""
         figures[f"Energy, {kind}"] = joules(energy[f"{kind}_joules"]) + covered
     return figures
 
@@ -111,7 +117,9 @@ def side_by_side(comparison: dict[str, Any]) -> list[list[str]]:
 def target_rows(comparison: dict[str, Any]) -> list[list[str]]:
     if comparison["target"] is None:
         return []
-    target = "loss " * (comparison["metric"] == "loss") + score(comparison["target"], comparison["metric"])
+    target = score(comparison["target"], comparison["metric"])
+    if comparison["metric"] == "loss":
+        target = f"loss {target}"
     ways = {
         "round": ("Rounds", number),
         "bytes": ("Bytes", traffic),

@@ -28,7 +28,7 @@ class AnswerRecord(NamedTuple):
     transfer_wall_us: int | None
 
 
-class Cohort(NamedTuple):
+class RoundCohort(NamedTuple):
     """The devices whose updates made `round`, in the order of their names."""
 
     round: int
@@ -105,11 +105,11 @@ class Answers:
         query = f"SELECT {', '.join(AnswerRecord._fields)} FROM answers WHERE round > ? ORDER BY round, phase, device"
         return map(AnswerRecord._make, self._db.execute(query, (after_round,)))
 
-    def cohorts(self, *, after_round: int = 0) -> Iterator[Cohort]:
+    def cohorts(self, *, after_round: int = 0) -> Iterator[RoundCohort]:
         """The oldest first."""
         query = "SELECT round, device FROM answers WHERE phase = ? AND round > ? ORDER BY round, device"
         for round, rows in itertools.groupby(self._db.execute(query, (Phase.TRAIN, after_round)), lambda row: row[0]):
-            yield Cohort(round, [device for _, device in rows])
+            yield RoundCohort(round, [device for _, device in rows])
 
     def participants(self) -> set[str]:
         """The devices that have answered at all."""

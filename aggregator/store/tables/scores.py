@@ -1,7 +1,8 @@
 """How the global model scored on each device's held-out rows, and on the common test set."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ....core.protocol.messages import ClassCounts
@@ -98,11 +99,17 @@ class Scores:
             )
         return [by_round[round] for round in sorted(by_round)]
 
-    def class_counts(self, round: int, *, on_test_set: bool) -> Iterator[ClassCounts]:
-        """Those of the common test set, or else those of each device in turn."""
+    def class_totals(self, round: int, *, on_test_set: bool) -> list[ClassCounts]:
+        """Each class's counts on the common test set, or else summed over the devices."""
         query = "SELECT tallies FROM scores WHERE round = ? AND (device = ?) = ?"
+        totals = defaultdict[int, list[int]](lambda: [0, 0, 0])
         for (text,) in self._db.execute(query, (round, TEST_SET, on_test_set)):
-            yield from (ClassCounts(*fields) for fields in json.loads(text or "[]"))
+            for label, actual, predicted, correct in json.loads(text or "[]"):
+                total = totals[label]
+                total[0] += actual
+                total[1] += predicted
+                total[2] += correct
+        return [ClassCounts(label, *total) for label, total in totals.items()]
 
     def gains(self, round: int, *, over_round: int | None, on_test_set: bool) -> Gains:
         """On the common test set, or else on the devices that scored both rounds. Zero if nothing compares."""
