@@ -1,0 +1,67 @@
+"""Runs that the release began go on, and end on the model on which the release itself ends them."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from released.processor import processor_kind
+
+import edgemapo
+from edgemapo.core.method.replay import digest
+from support.processes import program
+
+DEVICES = ("ann", "bo")
+
+
+def assert_same_end(result, wanted, *, recorded_on):
+    """Another kind of processor rounds gradients differently, so there the model can only be as good."""
+    assert result["finished"] and result["rounds"] == wanted["rounds"]
+    assert {device["model_digest"] for device in result["devices"].values()} == {result["model_digest"]}
+    assert result["loss"] == pytest.approx(wanted["loss"], rel=0.05)
+    if processor_kind() == recorded_on:
+        assert result["model_digest"] == wanted["model_digest"]
+
+
+def start_todays_client(processes, kit, arguments):
+    return processes.start(*arguments)
+
+
+def start_the_kits_client(processes, kit, arguments):
+    """As on a device that nobody has flashed again. With -S, the installed edgemapo is out of reach."""
+    path = os.pathsep.join([str(kit / "edgemapo.zip"), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
+    python, environment = [sys.executable, "-P", "-S"], os.environ | {"PYTHONPATH": path, "ORT_DISABLE_TELEMETRY": "1"}
+    where = "import edgemapo.edge_client.client as client; print(client.__file__)"
+    assert subprocess.check_output([*python, "-c", where], env=environment, text=True).startswith(str(kit))
+    return processes.spawn([*python, "-m", "edgemapo.edge_client", *arguments], env=environment)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start_client", [start_todays_client, start_the_kits_client])
+def test_a_fleets_run_resumes_from_what_the_devices_hold(start_client, released, expected, processes):
+    program("mosquitto")
+    clients = []
+    for name in DEVICES:
+        kit, state = released / f"kit-{name}", released / f"state-{name}"
+        clients.append(start_client(processes, kit, ["client", "--kit", kit, "--state", state, "--once"]))
+
+    result = edgemapo.serve(released / "model.bundle", released / "run", fleet=released / "fleet")
+
+    assert_same_end(result, expected["resumed"], recorded_on=expected["processor"])
+    assert [client.wait(60) for client in clients] == [0, 0]
+    for name in DEVICES:
+        held = edgemapo.current_model(released / f"state-{name}")
+        assert digest(held.weights).hex() == result["model_digest"]
+        before, after = expected["run"]["devices"][name], result["devices"][name]
+        assert after["updates"] == result["rounds"]
+        assert after["bytes_down"] - before["bytes_down"] < held.bundle.path.stat().st_size, "it fetched the bundle"
+        assert after["catch_up_bytes"] - before["catch_up_bytes"] < held.weights.nbytes, "it fetched the weights"
+
+
+def test_a_simulation_resumes(released, expected):
+    bundle, data, run = released / "model.bundle", released / "data.npz", released / "simulation"
+    with pytest.raises(edgemapo.UserError, match="began with --split iid --devices 4"):
+        edgemapo.simulate(bundle, data, run, rounds=8)
+    result = edgemapo.simulate(bundle, data, run, rounds=8, devices=4, split="iid")
+    assert_same_end(result, expected["simulation-resumed"], recorded_on=expected["processor"])
