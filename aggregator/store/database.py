@@ -74,12 +74,12 @@ class Store:
 
 
 @contextmanager
-def _connected(folder: Path) -> Iterator[RunConnection]:
+def _connected(folder: Path, *, upgrade_to: int) -> Iterator[RunConnection]:
     try:
         with closing(sqlite3.connect(folder / DATABASE, factory=RunConnection)) as db:
             if schema.stored_format(db) > schema.FORMAT:
                 raise UserError(f"{folder} was written by a newer edgemapo. Upgrade to open it.")
-            schema.upgrade(db)
+            schema.upgrade(db, to=upgrade_to)
             yield db
     except sqlite3.DatabaseError as error:
         raise UserError(
@@ -94,7 +94,7 @@ def read_run(run: PathLike) -> Iterator[Store]:
     missing = UserError(f"{run} holds no run. Give the folder that --out named.")
     if not Path(run, DATABASE).is_file():
         raise missing
-    with _connected(Path(run)) as db:
+    with _connected(Path(run), upgrade_to=schema.READABLE_FORMAT) as db:
         store = Store(Path(run), db)
         db.execute("BEGIN")
         if not schema.stored_format(db) or not store.facts.run_id:
@@ -113,7 +113,7 @@ def write_run(run: PathLike, bundle: Bundle, chosen: dict[str, Any], *, simulate
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         stack.enter_context(lock_folder(folder, f"Another aggregator is running {folder}. Stop it first."))
-        db = stack.enter_context(_connected(folder))
+        db = stack.enter_context(_connected(folder, upgrade_to=schema.FORMAT))
         db.execute("PRAGMA journal_mode = WAL")
         db.execute(f"PRAGMA journal_size_limit = {_MOST_JOURNAL_BYTES}")
         # A simulation that loses its last rounds to a power cut can repeat them; a fleet has heard of them.

@@ -52,6 +52,8 @@ def _to_format_3(db: RunConnection) -> None:
 
 _UPGRADES = (_to_format_2, _to_format_3)  # a new run goes through them too
 FORMAT = 1 + len(_UPGRADES)
+# Reading needs no later format than this. A reader upgrades no further, since an older aggregator may still be writing.
+READABLE_FORMAT = 2
 
 
 def stored_format(db: RunConnection) -> int:
@@ -64,10 +66,10 @@ def create(db: RunConnection) -> None:
     upgrade(db)
 
 
-def upgrade(db: RunConnection) -> None:
-    while 0 < stored_format(db) < FORMAT:
+def upgrade(db: RunConnection, *, to: int = FORMAT) -> None:
+    while 0 < stored_format(db) < to:
         db.execute("BEGIN IMMEDIATE")
-        if (version := stored_format(db)) < FORMAT:  # or another process has just done it
+        if (version := stored_format(db)) < to:  # or another process has just done it
             _UPGRADES[version - 1](db)
             db.execute(f"PRAGMA user_version = {version + 1}")
         db.commit()

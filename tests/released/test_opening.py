@@ -62,6 +62,14 @@ def test_a_runs_report(name, released, expected):
     assert_holds(edgemapo.report(released / name), expected[name])
 
 
+def test_reading_a_run_leaves_it_as_it_was(released):
+    """The release may still be serving it, and would go on writing its own format."""
+    before = (released / "run/run.sqlite").read_bytes()
+    edgemapo.report(released / "run")
+    edgemapo.trained_model(released / "run")
+    assert (released / "run/run.sqlite").read_bytes() == before
+
+
 def test_a_runs_spreadsheet(released, monkeypatch):
     monkeypatch.chdir(released)
     write_csv(["run"], "run.csv")
