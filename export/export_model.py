@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 
 def export_model(
-    model: "str | nn.Module",
+    model: str | nn.Module,
     out: PathLike,
     *,
     data: PathLike | Table | None = None,
-    loss: "str | Loss | None" = None,
+    loss: str | Loss | None = None,
     k: int | None = None,
     sweep: Sequence[int] | None = None,
     batch_rows: int | None = None,

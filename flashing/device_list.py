@@ -56,7 +56,7 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     try:
         text = path.read_text("utf-8-sig")
         readings = [list(csv.reader(io.StringIO(text), delimiter=separator)) for separator in ",;\t|"]
-    except (UnicodeError, csv.Error):
+    except UnicodeError, csv.Error:
         raise UserError(f"{path} is not CSV in UTF-8. Save it as 'CSV UTF-8'.") from None
     for rows in readings:
         for index, cells in enumerate(rows):

@@ -102,5 +102,5 @@ def _opened(image: Path) -> IO[bytes]:
 def _read(file: IO[bytes], count: int, image: Path) -> bytes:
     try:
         return file.read(count)
-    except (lzma.LZMAError, EOFError):
+    except lzma.LZMAError, EOFError:
         raise UserError(f"{image} is damaged or cut short. Download it again.") from None

@@ -78,7 +78,7 @@ class SimulatedDevice:
     def reconnect(self) -> None:
         self._device.connected(0)
 
-    def join(self, run: Announcement) -> tuple["SimulatedDevice", Trainer]:
+    def join(self, run: Announcement) -> tuple[SimulatedDevice, Trainer]:
         if not self._history.round:
             self._bytes_down += run.bundle_bytes
         return self, self._trainer

@@ -23,7 +23,7 @@ class Signed(NamedTuple):
     key: ec.EllipticCurvePrivateKey
 
     @classmethod
-    def from_pem(cls, pem: bytes) -> "Signed":
+    def from_pem(cls, pem: bytes) -> Signed:
         key = serialization.load_pem_private_key(pem, None)
         if not isinstance(key, ec.EllipticCurvePrivateKey):
             raise ValueError("the key is of another kind")

@@ -94,6 +94,6 @@ class Plug:
         """An empty sample for anything but a reading: plugs say much else on the same topics."""
         try:
             sample = KINDS[self.kind].parse(topic, payload) if len(payload) <= MAX_PAYLOAD_BYTES else PlugSample()
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        except ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError:
             return PlugSample()
         return sample if all(value is None or 0 <= value < math.inf for value in sample) else PlugSample()

@@ -27,6 +27,6 @@ def profile_fleet(
 def _readable(text: str) -> dict[str, Any] | None:
     try:
         as_text(result := json.loads(text))
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+    except ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError:
         return None
     return result

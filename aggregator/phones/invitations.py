@@ -94,7 +94,7 @@ def redeem(fleet: Fleet, token: str, *, download: bool) -> tuple[str, bytes]:
         if download == (record.payload_base64 is None):
             raise ValueError("it is of the other kind")
         path.unlink()
-    except (ValueError, FileNotFoundError, UserError):
+    except ValueError, FileNotFoundError, UserError:
         raise UserError(f"This invitation has been used, has expired or is unknown. {_ASK_AGAIN}") from None
     if time.time() > record.expires_at:
         raise UserError(f"This invitation has expired. {_ASK_AGAIN}")

@@ -75,7 +75,7 @@ def _application(fleet: Fleet, site: Site) -> web.Application:
     async def join(request: web.Request) -> web.Response:
         try:
             body = await request.json()
-        except (ValueError, LookupError, RecursionError):
+        except ValueError, LookupError, RecursionError:
             body = None
         match body:
             case {"invitation": str(token)}:

@@ -46,7 +46,7 @@ def read_profile(text: str) -> dict[str, Any] | None:
             "cases": records(MeasuredCase, plain["cases"], _MOST_CASES),
             "verdicts": records(ClaimShare, plain["verdicts"], _MOST_VERDICTS),
         }
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
+    except ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError:
         return None
 
 

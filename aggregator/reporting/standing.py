@@ -46,7 +46,7 @@ class Standing:
         return [(*key, groups[key]) for key in order]
 
 
-def standing(aggregator: "Aggregator", enrolled: Iterable[str] = ()) -> Standing:
+def standing(aggregator: Aggregator, enrolled: Iterable[str] = ()) -> Standing:
     exchange, members = aggregator.switchboard.exchange, aggregator.switchboard.members.copy()
     invited = set(exchange.invited if exchange else ())
     devices = dict.fromkeys(enrolled, ("never seen", "It is in the fleet, and has not reached this run."))

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Generator, Mapping
 from functools import partial
-from typing import TypeVar
 
 from ...core.errors import DivergedError
 from ...core.protocol.messages import Phase, Profile, Score, Stamp, Training
@@ -26,8 +25,7 @@ from .switchboard import Publish, Switchboard
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-Waiting = Generator[None, None, T]
+type Waiting[T] = Generator[None, None, T]
 _GATHER_S = 2.0
 _IDLE_COMMIT_S = 5.0
 _CATCHING_UP_A_DEADLINE = 1000  # devices, when all fetch the last model at once

@@ -55,7 +55,7 @@ class History:
             self.digest = replay.digest(self.weights)
             stored = self._store.rounds.get(target)
             whole = stored is None or stored.digest == self.digest
-        except (EOFError, FileNotFoundError, PeerError):
+        except EOFError, FileNotFoundError, PeerError:
             whole = False
         if not whole:
             raise UserError(f"The checkpoint or log in {self._store.folder} is damaged. Restore it from a copy.")

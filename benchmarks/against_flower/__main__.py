@@ -36,7 +36,7 @@ def _options() -> argparse.Namespace:
     add("--engines", nargs="+", choices=ENGINES, default=ENGINES, help="onnx is always run (default: both)")
     add("--rounds", type=int, help="default: 30 for the smallest models, down to 5")
     add("--data-folder", type=Path, help="for CIFAR-10 and Shakespeare: see benchmarks/shared/datasets.py")
-    add("--flower-python", type=Path, help="a Python with Flower and CPU-only torch (default: made in the cache)")
+    flower.add_options(parser)
     add("--json", action="store_true", help="print only JSON")
     return parser.parse_args()
 
@@ -50,7 +50,7 @@ def main() -> None:
     read = cache(lambda name: DATA_SETS[name](options.data_folder))
     tables = {model: read(FOR_TASK[model]) for model in options.models}
     python = options.flower_python or flower.environment()
-    versions, results = flower.versions(python), dict[str, Sides]()
+    versions, results = flower.versions(python, any_torch=options.any_torch), dict[str, Sides]()
     for model, table in tables.items():
         print(f"Measuring {model}.", file=sys.stderr)
         rounds = options.rounds or _ROUNDS.get(model, _ROUNDS_OF_THE_REST)

@@ -1,15 +1,18 @@
 """Flower's own Python environment, and how to start a process in it."""
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from benchmarks.shared.watching import ONE_THREAD
 from edgemapo.core.errors import UserError
 
-REQUIREMENTS = ("flwr==1.42.0", "torch==2.13.0")
+REQUIREMENTS = ("flwr==1.42.0", "torch==2.16.0")
 _QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _DESCRIBE = """
@@ -19,25 +22,35 @@ print(json.dumps({"flower": m.version("flwr"), "torch": torch.__version__, "gpu"
 """
 
 
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--flower-python", type=Path, help="a Python with Flower and CPU-only torch (default: made in the cache)")
+    add("--any-torch", action="store_true", help="accept a GPU build of torch, only to check that the benchmark runs")
+
+
 def environment() -> Path:
     """The Python of Flower's own environment, which the first call makes."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgemapo", "flower")
     python, done = folder / "bin/python", folder / "-".join(REQUIREMENTS)
     if not done.exists():
         print(f"Installing {' and '.join(REQUIREMENTS)} in {folder}.", file=sys.stderr)
-        for command in ([sys.executable, "-m", "venv", folder], [python, "-m", "pip", "install", *REQUIREMENTS]):
-            if (result := subprocess.run(command, capture_output=True, text=True)).returncode:
+        creating = ["venv", "--clear", "--seed", "--python", sys.executable, folder]
+        for arguments in (creating, ["pip", "install", "--python", python, *REQUIREMENTS]):
+            if (result := subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)).returncode:
                 raise UserError(f"Cannot make {folder}. Fix this, or give --flower-python:\n{result.stderr[-1000:]}")
         done.touch()
     return python
 
 
-def versions(python: Path) -> dict[str, str]:
+def versions(python: Path, *, any_torch: bool) -> dict[str, str]:
     result = subprocess.run([python, "-c", _DESCRIBE], capture_output=True, text=True)
     if result.returncode:
         raise UserError(f"{python} lacks Flower or torch. Install {' and '.join(REQUIREMENTS)} in it.")
     found = json.loads(result.stdout)
-    if found.pop("gpu"):
+    gpu = found.pop("gpu")
+    if gpu and any_torch:
+        found["torch"] += ", a GPU build that inflates Flower's memory: not a fair comparison"
+    elif gpu:
         raise UserError(
             f"{python} has torch {found['torch']}, a GPU build, which would double Flower's memory. "
             "Replace it there with the CPU-only build, as PyTorch's installation guide shows."

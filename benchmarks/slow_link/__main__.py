@@ -48,7 +48,7 @@ def _options() -> argparse.Namespace:
     add("--tune", action="store_true", help="only search for Flower's settings, off the link, and print each trial")
     for name, value in FLOWER_TUNING.items():
         add(f"--flower-{name.replace('_', '-')}", type=type(value), default=value, help=f"default: {value}")
-    add("--flower-python", type=Path, help="a Python with Flower and CPU-only torch (default: made in the cache)")
+    flower.add_options(parser)
     add("--json", action="store_true", help="print only JSON")
     options = parser.parse_args()
     if not (options.kbit_per_s > 0 and options.delay_ms >= 0 and 0 < options.accuracy <= 1):
@@ -115,7 +115,10 @@ def main() -> int:
         raise UserError("The benchmark watches its processes in /proc. Run it on Linux.")
     torch.set_num_threads(1)
     python = options.flower_python or flower.environment()
-    versions, shape = flower.versions(python), Shape(1e3 * options.kbit_per_s, options.delay_ms / 1e3)
+    versions, shape = (
+        flower.versions(python, any_torch=options.any_torch),
+        Shape(1e3 * options.kbit_per_s, options.delay_ms / 1e3),
+    )
     tuning = {name: getattr(options, f"flower_{name}") for name in FLOWER_TUNING}
     with tempfile.TemporaryDirectory(prefix="edgemapo-slow-link-") as name:
         course = sides.prepare(folder := Path(name), shape, options.accuracy, options.devices)

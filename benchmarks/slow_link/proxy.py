@@ -73,7 +73,7 @@ class Proxy:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.up.carry(reader, far_writer))
                 group.create_task(self.down.carry(far_reader, writer))
-        except* (OSError, asyncio.CancelledError):  # either end has gone, or the links are closing
+        except* OSError, asyncio.CancelledError:  # either end has gone, or the links are closing
             pass
         finally:
             for end in ends:
@@ -104,7 +104,7 @@ class Links:
             server.close()
 
     @contextmanager
-    def running(self) -> Iterator["Links"]:
+    def running(self) -> Iterator[Links]:
         thread = threading.Thread(target=lambda: asyncio.run(self._serve()), name="links", daemon=True)
         thread.start()
         self._listening.wait()

@@ -72,7 +72,7 @@ def flash(
     from ... import flash
     from ...flashing.device import WIFI_PASSWORD_VARIABLE
 
-    def show(name: str, plan: "FlashPlan") -> None:
+    def show(name: str, plan: FlashPlan) -> None:
         what = f"{name} to {plan.destination}: {plan.system}, {plan.platform}, {plan.kit_bytes / 1e6:.1f} MB."
         print(f"Would flash {what}" if dry_run else f"Flashed {what} {plan.next_step}", flush=True)
 

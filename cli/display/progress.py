@@ -19,7 +19,7 @@ _LINE_EVERY_S, _LINE_EVERY_SHARE = 5.0, 0.02  # of the time so far, so that a we
 
 
 @contextmanager
-def progress() -> Iterator["OnRound"]:
+def progress() -> Iterator[OnRound]:
     """An `on_round` that draws a bar on a terminal, and elsewhere writes a line now and then.
 
     What happens between rounds, such as the wait for devices, is logged by the aggregator and shown above the bar.
@@ -30,7 +30,7 @@ def progress() -> Iterator["OnRound"]:
     task = bar.add_task("", total=None, visible=False)
     began, written_at = time.monotonic(), float("-inf")
 
-    def on_round(record: "RoundRecord") -> None:
+    def on_round(record: RoundRecord) -> None:
         nonlocal written_at
         now, text = time.monotonic(), _describe(record)
         bar.update(task, completed=record.round, total=record.planned_rounds, description=text, visible=True)
@@ -50,7 +50,7 @@ def progress() -> Iterator["OnRound"]:
         root.handlers = handlers
 
 
-def _describe(record: "RoundRecord") -> str:
+def _describe(record: RoundRecord) -> str:
     devices = "1 device" if record.devices == 1 else f"{record.devices:,} devices"
     if record.round == record.planned_rounds:  # the report follows, with newer scores
         return devices

@@ -25,7 +25,7 @@ class Operand:
 
     op: str
     shape: tuple[int, ...]
-    inputs: tuple["Operand", ...] = ()
+    inputs: tuple[Operand, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     dtype: torch.dtype = torch.float32
     serial: int = field(default_factory=_serials.__next__)  # values are computed in the order they were made
@@ -35,7 +35,7 @@ class Operand:
         return math.prod(self.shape)
 
     @property
-    def root(self) -> "Operand":
+    def root(self) -> Operand:
         """The value whose memory this one uses."""
         return self.inputs[0] if self.op == "view" else self
 

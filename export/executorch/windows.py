@@ -103,7 +103,7 @@ class Convolution:
         return v.view(_rows_last(grad), self._groups, grad.shape[1] // self._groups, -1)
 
     def forward(self, x: Operand) -> Operand:
-        return _rows_first(reduce(v.add, map(v.matmul, self._matrices(), self._columns(x))), self._result)
+        return _rows_first(reduce(v.add, map(v.matmul, self._matrices(), self._columns(x), strict=False)), self._result)
 
     def weight_gradient(self, x: Operand, grad: Operand) -> Operand:
         grad, (outputs, channels) = self._flat(grad), self._weight.shape[:2]

@@ -42,7 +42,7 @@ class DataOptions:
     image_size: int | None = None
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "DataOptions":
+    def of(cls, options: dict[str, Any]) -> DataOptions:
         given = {name: value for name, value in options.items() if value is not None}
         for name, value in given.items():
             check_known(name, [each.name for each in fields(cls)], "an option of export")

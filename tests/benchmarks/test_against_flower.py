@@ -10,7 +10,7 @@ from support.processes import program
 @pytest.mark.slow
 def test_both_sides_run_and_are_compared(run_benchmark):
     program("mosquitto")
-    options = ["--models", "mlp-200k", "--engines", "onnx", "--rounds", "3", "--json"]
+    options = ["--models", "mlp-200k", "--engines", "onnx", "--rounds", "3", "--any-torch", "--json"]
     result = run_benchmark("against_flower", *options)
     assert result.returncode == 0, result.stderr
     found = json.loads(result.stdout)

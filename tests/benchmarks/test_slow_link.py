@@ -87,6 +87,7 @@ def test_both_sides_cross_the_link_and_a_miss_fails(run_benchmark):
         "--kbit-per-s",
         "2000",
         "--only-defaults",
+        "--any-torch",
         "--json",
     ]
     result = run_benchmark("slow_link", *options)

@@ -8,7 +8,6 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from marionette_driver.marionette import Marionette
 from playwright.sync_api import sync_playwright
 
 from edgemapo.aggregator.brokers.embedded import free_port
@@ -73,6 +72,8 @@ class FirefoxPage:
 
 @contextmanager
 def firefox(home, authority):
+    from marionette_driver.marionette import Marionette  # it installs only on Linux
+
     _trust(profile := home / "profile", authority)
     port = free_port()
     settings = {"marionette.port": port, "network.dns.forceResolve": "127.0.0.1", "network.proxy.type": 0}

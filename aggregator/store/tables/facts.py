@@ -3,11 +3,9 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from .connection import RunConnection
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -19,17 +17,17 @@ class Until:
     accuracy: float | None = None
 
 
-class _Fact(Generic[T]):
+class _Fact[T]:
     """An attribute that reads and writes one row of `facts`. It is `default` until it is first set."""
 
     def __init__(self, key: str, default: T, load: Callable[[Any], T] = lambda value: value) -> None:
         self._key, self._default, self._load = key, default, load
 
-    def __get__(self, facts: "RunFacts", owner: type) -> T:
+    def __get__(self, facts: RunFacts, owner: type) -> T:
         text = facts._db.value("SELECT json FROM facts WHERE name = ?", self._key)
         return self._default if text is None else self._load(json.loads(text))
 
-    def __set__(self, facts: "RunFacts", value: T) -> None:
+    def __set__(self, facts: RunFacts, value: T) -> None:
         plain = asdict(value) if isinstance(value, Until) else value
         facts._db.replace("facts", name=self._key, json=json.dumps(plain))
 
