@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ...core.errors import UserError
-from .table import Array, Table, UnreadableError, is_held_out
+from .held_out import is_held_out
+from .table import Array, Table, UnreadableError
 
 _SPLITS = {"train": False, "test": True, "val": True, "valid": True, "validation": True}
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ...core.errors import DeclinedError, UserError
 from ...core.rows import Rows
+from .held_out import split_rows
 
 Array = NDArray[Any]
-HELD_OUT_SHARE = 0.2
 _PIECE_VALUES = 1 << 16
 
 
@@ -82,9 +82,7 @@ class Table:
 
     def split(self) -> tuple[Array, Array]:
         """The numbers of the training rows and of the held-out ones."""
-        given = self.held_out if self.is_test is None else self.is_test
-        held_out = is_held_out(np.arange(len(self.x))) if given is None else given.astype(bool).ravel()
-        return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+        return split_rows(self)
 
 
 @dataclass(frozen=True)
@@ -144,11 +142,6 @@ def prepare(table: Table, rows: Rows) -> Dataset:
 
 def squeezed(shape: tuple[int, ...]) -> list[int]:
     return [length for length in shape if length != 1]
-
-
-def is_held_out(numbers: Array) -> Array:
-    """An evenly spread share, by number alone: appending rows moves none. The golden ratio has no period."""
-    return (numbers * 0.6180339887498949) % 1 >= 1 - HELD_OUT_SHARE
 
 
 def grouped(which: Array) -> list[Array]:

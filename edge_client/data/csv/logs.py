@@ -9,7 +9,8 @@ import numpy as np
 
 from ....core.errors import UserError
 from ....core.rows import Columns
-from ..table import Array, Table, grouped, is_held_out
+from ..held_out import is_held_out
+from ..table import Array, Table, grouped
 from .lines import MAX_VALUES, LineReader, Lines, Words
 
 _STRETCH_LINES, _STRETCH_WINDOWS = 50, 5

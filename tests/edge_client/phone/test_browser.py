@@ -11,7 +11,7 @@ from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.phones.invitations import invite
 from edgemapo.aggregator.phones.site import configure
 from edgemapo.aggregator.report import report
-from edgemapo.edge_client.data.table import is_held_out
+from edgemapo.edge_client.data.held_out import is_held_out
 from support.brokers import listening
 from support.browsers import HOST, chromium, firefox
 from support.conversation import digests
