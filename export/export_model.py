@@ -1,5 +1,7 @@
 """The public way to export. It imports PyTorch only when called, so a plain install can import and inspect it."""
 
+from __future__ import annotations  # so that help() and inspect need no PyTorch
+
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Unpack
 
