@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-UV := $(or $(shell command -v uv),.venv-uv/bin/uv)
+# Not the uv in .venv, which is emptied when the Python changes.
+UV := $(or $(filter-out $(CURDIR)/.venv/%,$(shell command -v uv)),.venv-uv/bin/uv)
 # Only wheels, so nothing is compiled. ExecuTorch needs one package that has none, and that one is pure Python.
 INSTALL := "$(UV)" pip install --quiet --python $(BIN)/python --constraint requirements.lock \
 	--only-binary :all: --no-binary edgemapo --no-binary antlr4-python3-runtime
