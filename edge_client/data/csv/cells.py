@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
-from functools import lru_cache
+
+from .times import READINGS, Moment, Times, moment
 
 _BLANKS = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "\u2013", "\u2014", "\\n", "<na>"))
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -14,14 +14,6 @@ _NUMBER = re.compile(r"[-+]?(\d{1,3}([ ,.]\d{3})+|\d*)([.,]\d*)?(?<=[\d.])(e[-+]
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a decimal mark, or thousands
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([ {other}]\d{{3}})+(\{mark}\d*)?") for mark, other in (".,", ",.")}
 _LARGEST = 3.4e38  # float32's
-
-_CLOCK = re.compile(
-    r"(?:^|,? +|T)(\d\d?)(?:[:]|\.(?=\d\d\.\d\d\b(?!\.)))(\d\d)(?:[:.](\d\d(?:[.,]\d+)?))? *([ap]m)? *(?:Z|UTC|GMT)?$",
-    re.I,
-)
-_YEAR_FIRST = ("%Y %m %d", "%Y %b %d")
-_NAMED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y", "%A %B %d %Y")
-_ORDERS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"))
 
 
 def is_number(cell: str) -> bool:
@@ -41,9 +33,15 @@ def _mark_of(cell: str) -> str:
 
 
 class Cells:
-    """Reads one file's values. Its decimal mark is the one that `examples` prove, or else `decimal`."""
+    """Reads one file's values. Its decimal mark is the one that `examples` prove, or else `decimal`.
 
-    def __init__(self, examples: Iterable[str], missing: Iterable[str], decimal: str) -> None:
+    `times` are its first times, as `Dialect.times` gives them.
+    """
+
+    def __init__(
+        self, examples: Iterable[str], missing: Iterable[str], decimal: str, times: Sequence[str] = ()
+    ) -> None:
+        self._times = Times(times)
         marks = [mark for cell in examples if (mark := _mark_of(cell))]
         self._mark = max(".,", key=marks.count) if marks else decimal
         self._blanks = _BLANKS | {marker.lower() for marker in missing}
@@ -73,9 +71,9 @@ class Cells:
             return None if math.isnan(value := self.number(cell)) else f"{value:.15g}"
         return None if cell.lower() in self._blanks else cell
 
-    def moment(self, cell: str) -> tuple[float, float]:
+    def moment(self, cell: str) -> Moment:
         """A plain number as it is, and otherwise as `moment`."""
-        return (value := self.number(cell), value) if is_number(cell) or is_blank(cell) else moment(cell)
+        return (self.number(cell),) * READINGS if is_number(cell) or is_blank(cell) else self._times.moment(cell)
 
     def _spelt(self, cell: str) -> float:
         if (lower := cell.lower()) in self._blanks or lower == "none":
@@ -99,40 +97,7 @@ class Cells:
         return float(text.replace(" ", "").replace(other, "").replace(mark, "."))
 
 
-def moment(cell: str) -> tuple[float, float]:
-    """Seconds, if the day comes before the month and if it comes after. A reading that cannot be is NaN."""
-    with suppress(ValueError):
-        if cell[4:5] == "-":
-            time = datetime.fromisoformat(cell)
-            seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-            return seconds, seconds
-    date, seconds = cell, 0.0
-    if clock := _CLOCK.search(cell):
-        hour, minute, second, half = clock.groups()
-        hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
-        date, seconds = (
-            cell[: clock.start()],
-            3600 * hours + 60 * int(minute) + float((second or "0").replace(",", ".")),
-        )
-    first, second = _midnights(date) if date else (0.0, 0.0)
-    if math.isnan(first) and math.isnan(second):
-        raise ValueError(f"{cell[:40]!r} is not a time. Write it like 2024-01-31 18:00:00, or as a number of seconds")
-    return first + seconds, second + seconds
-
-
 def is_moment(cell: str) -> bool:
     with suppress(ValueError):
         return not is_number(cell) and bool(cell) and bool(moment(cell))
     return False
-
-
-@lru_cache(16)
-def _midnights(date: str) -> tuple[float, float]:
-    def read(spellings: Iterable[str]) -> float:
-        for spelling in spellings:
-            with suppress(ValueError):
-                return datetime.strptime(re.sub(r"[-/., ]+", " ", date), spelling).replace(tzinfo=UTC).timestamp()
-        return math.nan
-
-    first, second = (read((*_YEAR_FIRST, *order, *_NAMED)) for order in _ORDERS)
-    return first, second

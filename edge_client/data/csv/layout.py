@@ -40,6 +40,10 @@ class Dialect:
         """The first values of a column, less the missing ones."""
         return [cells[place] for cells in self.examples if place < len(cells) and not is_blank(cells[place])]
 
+    def times(self, places: Sequence[int]) -> list[str]:
+        """The first times, where the columns at `places` hold a time between them."""
+        return [" ".join(parts) for parts in zip(*map(self.column, places), strict=False)]
+
 
 def key(name: str) -> str:
     """What is left of a column's name when letter case, spaces and underscores do not count."""

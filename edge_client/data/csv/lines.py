@@ -14,6 +14,7 @@ from ..table import Array
 from .cells import Cells
 from .columns import ROLES, find_column, named
 from .layout import Record, find_layout, key, records
+from .times import READINGS
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ _DAMAGED_LINES, _DAMAGED_SHARE = 3, 0.01
 
 
 class Lines(NamedTuple):
-    """`values` is (n, features). `target` is NaN on unlabelled lines. `times` is (n, 2), as `moment` gives them.
+    """`values` is (n, features). `target` is NaN on unlabelled lines. `times` is (n, READINGS).
 
     `roles` is (n, 3) where the file has any of `ROLES`, with -1 for none. `breaks` follow a damaged line.
     """
@@ -72,7 +73,7 @@ class LineReader:
         parts = (self._values, self._target, self._times, self._roles)
         values, target, times, roles = (np.frombuffer(part, part.typecode) for part in parts)
         shaped = values.reshape(count, len(self._columns.features))
-        return Lines(shaped, target, times.reshape(-1, 2), roles.reshape(-1, len(ROLES)), self._breaks)
+        return Lines(shaped, target, times.reshape(-1, READINGS), roles.reshape(-1, len(ROLES)), self._breaks)
 
     def _sign(self) -> bytes:
         """What stays the same while a file is only appended to: its identity, and both ends of what was read."""
@@ -99,7 +100,7 @@ class LineReader:
         ]
         self._has_roles = any(at is not None for at in self._role_places)
         examples = (cell for at in (*self._features, self._label) for cell in layout.column(at))
-        self._cells = Cells(examples, columns.missing, columns.decimal)
+        self._cells = Cells(examples, columns.missing, columns.decimal, layout.times(self._time))
         for at in () if columns.decimal else (*self._features, self._label):
             if cell := self._cells.doubtful(layout.column(at)):
                 raise UserError(
@@ -139,7 +140,7 @@ class LineReader:
         self._signature = self._sign()
 
     def _drop_unfinished(self) -> None:
-        widths = (len(self._columns.features), 1, 2, len(ROLES))
+        widths = (len(self._columns.features), 1, READINGS, len(ROLES))
         for part, width in zip((self._values, self._target, self._times, self._roles), widths, strict=True):
             del part[self._count * width :]
 

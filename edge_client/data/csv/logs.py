@@ -12,6 +12,7 @@ from ....core.rows import Columns
 from ..held_out import is_held_out
 from ..table import Array, Table, grouped
 from .lines import MAX_VALUES, LineReader, Lines, Words
+from .times import steps
 
 _STRETCH_LINES, _STRETCH_WINDOWS = 50, 5
 _GAP_STEPS = 2.5
@@ -53,12 +54,6 @@ class Windows:
             lines = series.ends[rows[here] - self._firsts[number], None] + back
             x[here] = series.values[lines if series.order is None else series.order[lines]]
         return (x if self._features_last else x.transpose(0, 2, 1)).reshape(len(rows), *self.shape[1:])
-
-
-def steps(times: Array) -> Array:
-    """Seconds (n - 1,) from each line to the next. Of the two readings of 01/02/2024, the nearer is taken."""
-    both = np.diff(times, axis=0)
-    return np.where(np.isnan(both[:, 0]) | (abs(both[:, 1]) < abs(both[:, 0])), both[:, 1], both[:, 0])
 
 
 class Logs:
