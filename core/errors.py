@@ -4,12 +4,23 @@ import difflib
 import shlex
 import sys
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from . import VERSION
 
+if TYPE_CHECKING:
+    from .protocol.messages import Notice
 
-class UserError(Exception):
+
+class ExplainedError(Exception):
+    """The text stays on this machine. If this is a device, the aggregator hears `notice`: see `core.notices`."""
+
+    def __init__(self, *text: object, notice: "Notice | None" = None) -> None:
+        super().__init__(*text)
+        self.notice = notice
+
+
+class UserError(ExplainedError):
     """The user's mistake. The text names the cause and the fix, and is shown with no traceback."""
 
 
@@ -21,8 +32,8 @@ class PeerError(Exception):
         self.reason = reason
 
 
-class DeclinedError(Exception):
-    """A device cannot train for now. The text goes to the aggregator, and the device tries again later."""
+class DeclinedError(ExplainedError):
+    """A device cannot train for now, and tries again later."""
 
 
 class DivergedError(UserError):

@@ -8,19 +8,21 @@ The rules:
   since the run may have been restored from an older copy.
 - An invitation with the stamp and digest of the last gets the same answer again.
 - It works only on weights whose digest is the invitation's. Otherwise it asks for a snapshot.
-- If it cannot work, it declines with the reason, and looks again every few seconds.
+- If it cannot work, it declines with a notice, and looks again every few seconds.
+- It reports its status when it finds something amiss in its data. It never sends an error's text: see `core.notices`.
 """
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple, Protocol
 
+from ..core import notices
 from ..core.bundle import Bundle
 from ..core.errors import DeclinedError, PeerError
 from ..core.method import codec
 from ..core.method.replay import Entry
+from ..core.notices.catalogue import megabytes
 from ..core.protocol.messages import (
     MAX_PAYLOAD_BYTES,
     Announcement,
@@ -29,6 +31,7 @@ from ..core.protocol.messages import (
     Health,
     Invitation,
     Message,
+    Notice,
     Phase,
     Poll,
     Profile,
@@ -44,6 +47,7 @@ from ..core.protocol.messages import (
 from ..core.protocol.transfer import Channel, Download
 from ..core.rows import Rows
 from .data.table import Dataset
+from .findings import Findings
 from .meters.meter import Activity
 from .trainer import Trainer
 
@@ -57,11 +61,6 @@ _MOST_REFUSALS_LOGGED = 50  # in one run
 
 class LostBundleError(DeclinedError):
     """The bundle was whole when the run was joined, and is no longer."""
-
-
-def megabytes(size: int) -> str:
-    """Rounded up, so that freeing this much is enough."""
-    return f"{math.ceil(size / 1e5) / 10:,.1f} MB"
 
 
 class Model(Protocol):
@@ -127,7 +126,9 @@ class Device:
         self._newest: Stamp | None = None
         self._refusals: set[str] = set()
         self._answer: Answer | None = None
-        self._obstacle, self._review_at = "", 0.0
+        self._obstacle: Notice | None = None
+        self._review_at = 0.0
+        self._findings, self._reported_findings = Findings(), ()
         self._health: Health | None = None
         self._heard = False
         self._quiet_since: float | None = None
@@ -156,9 +157,9 @@ class Device:
             self._download.tick(now)
         if self._run and now >= self._review_at:
             self._review_at = now + (_REVIEW_S if self._obstacle else HEARTBEAT_S)
-            if self._obstacle:
+            if before := self._obstacle:
                 self._prepare(now)
-                if not self._obstacle:
+                if not self._obstacle or notices.subject(self._obstacle) != notices.subject(before):
                     self._report()
             self._report_health()
         if self._quiet_since is None:
@@ -186,14 +187,17 @@ class Device:
             self._report()
         except PeerError as error:
             self._heard |= error.reason == "version"  # reporting more often would not help
-            self._log_refusal(f"Refused a message from the aggregator: {error}.")
+            kind = "other protocol" if error.reason == "version" else "message refused"
+            self._log_refusal(kind, f"Refused a message from the aggregator: {error}.")
+        if self._findings.notices != self._reported_findings:
+            self._report()
         self._workspace.switch("transfer")
 
-    def _log_refusal(self, text: str) -> None:
+    def _log_refusal(self, kind: str, text: str) -> None:
         """Once only: its cause tends to last, and each line is a write to the card."""
         if text not in self._refusals and len(self._refusals) < _MOST_REFUSALS_LOGGED:
             self._refusals.add(text)
-            log.warning("%s", text)
+            notices.warn(log, notices.notice(kind), "%s", text)
 
     def _send(self, message: Message) -> None:
         self._quiet_since = None
@@ -208,7 +212,8 @@ class Device:
             state = "ready"
         run = self._run.run if self._run else 0
         round = self._joined.model.round if self._joined else -1
-        self._send(Status(boot=self._boot, run=run, state=state, round=round, poll=poll, reason=self._obstacle))
+        self._reported_findings = findings = self._findings.notices
+        self._send(Status(self._boot, run, state, round, poll=poll, obstacle=self._obstacle, findings=findings))
 
     def _report_health(self) -> None:
         if (health := self._workspace.health()) and health != self._health:
@@ -216,9 +221,10 @@ class Device:
             self._send(health)
 
     def _decline(self, error: DeclinedError, now: float) -> None:
-        if not self._obstacle:
-            log.warning("Sitting out: %s", error)
-        self._obstacle, self._review_at = str(error), now + _REVIEW_S
+        obstacle = notices.checked(notices.notice_of(error))
+        if not self._obstacle or notices.subject(obstacle) != notices.subject(self._obstacle):
+            notices.warn(log, obstacle, "Sitting out: %s", error)
+        self._obstacle, self._review_at = obstacle, now + _REVIEW_S
         if isinstance(error, LostBundleError):
             self._joined = None
 
@@ -230,12 +236,29 @@ class Device:
                 if unstored := self._unstored:  # only see that it would fit: the next invitation may name another
                     with self._storing(unstored.name, unstored.size_bytes):
                         self._workspace.begin_download(unstored.name).close()
-                self._workspace.dataset(self._joined.trainer.bundle.manifest.rows)
+                self._dataset(self._joined.trainer)
             elif not self._download:
                 self._join(self._run, now)
-            self._obstacle = ""
+            self._obstacle = None
         except DeclinedError as error:
             self._decline(error, now)
+
+    def _dataset(self, trainer: Trainer) -> Dataset:
+        with self._reading_data():
+            data = self._workspace.dataset(trainer.bundle.manifest.rows)
+            self._findings.now_using(data)
+        return data
+
+    @contextmanager
+    def _reading_data(self) -> Iterator[None]:
+        """Keep what the readers warn of, and blame the data for an obstacle that has no notice."""
+        with notices.collecting() as found:
+            try:
+                yield
+            except DeclinedError as error:
+                error.notice = notices.notice_of(error, otherwise="unusable data")
+                raise
+        self._findings.add(found)
 
     def _on_announcement(self, run: Announcement, now: float) -> None:
         if run != self._run:
@@ -251,7 +274,7 @@ class Device:
         self._joined, self._unstored = _Joined(*joined) if joined else None, None
         if self._joined:
             self._channel.largest_bytes = 4 * self._joined.trainer.layout.k + 4 * MAX_PAYLOAD_BYTES
-            self._workspace.dataset(self._joined.trainer.bundle.manifest.rows)
+            self._dataset(self._joined.trainer)
             self._say(f"Joined the run of {self._joined.trainer.bundle.manifest.name!r}.")
         else:
             self._fetch(bundle_name(run.bundle_sha256), run.bundle_bytes, now)
@@ -274,7 +297,8 @@ class Device:
             self._drop_download()
             what = "the weights" if self._joined else "the bundle"
             raise DeclinedError(
-                f"Cannot store {what}, {megabytes(size)}: {error.strerror}. Free that much, or check the card."
+                f"Cannot store {what}, {megabytes(size)}: {error.strerror}. Free that much, or check the card.",
+                notice=notices.notice("cannot store download", error, size_bytes=size),
             ) from None
         self._unstored = None
 
@@ -318,7 +342,7 @@ class Device:
         if self._answer and last and (last.stamp, last.digest) == (stamp, invitation.digest):
             return self._send(self._answer)
         if invitation.receipt:
-            self._log_refusal(f"The aggregator refused our last answer: {invitation.receipt[:50]!r}.")
+            self._log_refusal("answer refused", f"The aggregator refused our last answer: {invitation.receipt[:50]!r}.")
         self._invitation, self._answer = invitation, None
         self._channel.withdraw()
         model, trainer = self._joined
@@ -340,11 +364,13 @@ class Device:
             if lacking:  # otherwise this page came twice, and the next has been asked for
                 self._report()
         elif model.digest() != invitation.digest:
-            log.warning("Our weights differ from the aggregator's at round %d. Fetching a snapshot.", target)
+            text = "Our weights differ from the aggregator's at round %d. Fetching a snapshot."
+            notices.warn(log, notices.notice("weights differ", round=target), text, target)
             model.invalidate()
             self._report()
         else:
-            self._answer = self._work(invitation)
+            with self._reading_data():
+                self._answer = self._work(invitation)
             self._send(self._answer)
 
     def _work(self, invitation: Invitation) -> Answer:
@@ -357,7 +383,7 @@ class Device:
         if stamp.phase == Phase.PROFILE:
             measured = self._workspace.profile(trainer.bundle)
             return Profile(stamp, self._workspace.usage(), json=measured)
-        data = self._workspace.dataset(trainer.bundle.manifest.rows)
+        data = self._dataset(trainer)
         if stamp.phase == Phase.EVALUATE:
             scored = trainer.score(data)
             return Score(stamp, self._workspace.usage(), rows=scored.rows, loss=scored.loss, tallies=scored.tallies)

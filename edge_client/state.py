@@ -23,9 +23,11 @@ from ..core.errors import DeclinedError, PeerError, UserError
 from ..core.files import file_sha256, lock_folder, write_file
 from ..core.method import replay
 from ..core.method.replay import Entry
+from ..core.notices import notice, warn
+from ..core.notices.catalogue import megabytes
 from ..core.protocol.messages import Announcement, bundle_name, snapshot_name
 from ..core.protocol.schema import parse
-from .device import LostBundleError, megabytes
+from .device import LostBundleError
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +81,9 @@ class _StoredBundle(Bundle):
         try:
             return super().graph(engine, name)
         except UserError:
-            raise LostBundleError("The stored bundle is damaged, and will be fetched again.") from None
+            raise LostBundleError(
+                "The stored bundle is damaged, and will be fetched again.", notice=notice("damaged bundle")
+            ) from None
 
 
 class StateFolder:
@@ -111,7 +115,8 @@ class StateFolder:
                 replaced += _files(self.folder, "bundle-*", RUN_FILE)
             if (lacking := lacking - sum(map(_size, replaced))) > 0:
                 raise DeclinedError(
-                    f"There is no room for {what}, {megabytes(size)}. Free {megabytes(lacking)} in {self.folder}."
+                    f"There is no room for {what}, {megabytes(size)}. Free {megabytes(lacking)} in {self.folder}.",
+                    notice=notice("no room", size_bytes=size, lacking_bytes=lacking),
                 )
             _remove(replaced)
             if replica:
@@ -131,7 +136,7 @@ class StateFolder:
         with suppress(OSError):
             whole = file_sha256(path) == run.bundle_sha256
         if not whole:
-            log.warning("The stored bundle is damaged, and will be fetched again.")
+            warn(log, notice("damaged bundle"), "The stored bundle is damaged, and will be fetched again.")
             _remove([path])
             return None
         if stored_run(self.folder) != run:
@@ -249,7 +254,7 @@ class Replica(StoredModel):
         try:
             yield
         except DAMAGE as error:
-            log.warning("The stored model is damaged (%s), and will be fetched again.", error)
+            warn(log, notice("damaged model"), "The stored model is damaged (%s), and will be fetched again.", error)
             self.invalidate()
 
     @contextmanager
@@ -258,7 +263,9 @@ class Replica(StoredModel):
             yield
         except OSError as error:
             if not self._behind:
-                log.warning(
+                warn(
+                    log,
+                    notice("cannot store model", error, size_bytes=self.weights.nbytes),
                     "Cannot store the model in %s: %s. Training goes on from memory, and storing once %s is free.",
                     self._folder,
                     error.strerror,
@@ -282,5 +289,10 @@ class Replica(StoredModel):
         _remove(_files(self._folder, "entries-*", "weights-*", keep=self._snapshot(self.round)))
         self._name_run()
         if self._behind:
-            log.warning("The model is stored again, from round %d.", self.round)
+            warn(
+                log,
+                notice("model stored again", round=self.round),
+                "The model is stored again, from round %d.",
+                self.round,
+            )
         self._behind, self._retry_at = False, 0.0

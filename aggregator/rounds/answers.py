@@ -5,7 +5,7 @@ import math
 from ...core.errors import PeerError
 from ...core.method import codec
 from ...core.method.layout import Layout
-from ...core.protocol.messages import Answer, EnergySource, Health, Phase, Profile, Proof, Score, Update
+from ...core.protocol.messages import Answer, Phase, Profile, Proof, Score, Update
 from ..strategy.interface import Contribution
 
 Accepted = Contribution | Score | Proof | Profile
@@ -43,10 +43,3 @@ def accept(answer: Answer, layout: Layout, classes: int) -> Accepted:
     return Contribution(
         answer.rows, answer.loss, answer.loss_before, answer.steps, codec.decode(answer.vectors["b"], layout)
     )
-
-
-def trimmed(health: Health) -> Health:
-    """With its texts cut to what we store."""
-    source = health.energy_source
-    source = source and EnergySource(source.name[:40], source.covers[:120], source.estimated)
-    return Health(health.version[:40], health.board[:80], health.rows, health.crash[:300], health.log[-8192:], source)

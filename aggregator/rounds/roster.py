@@ -29,6 +29,7 @@ class Member:
     answered: Stamp | None = None
     heard_at: float | None = None
     health: Health | None = None
+    findings: tuple[str, ...] = ()
     overdue: tuple[Stamp, float] | None = None
     comebacks: int = 0
     _second: float = 0.0

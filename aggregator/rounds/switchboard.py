@@ -7,20 +7,24 @@ It has no socket and no clock. The rules:
 - An exchange closes when nobody owes an answer. A device owes none once it leaves or declines, has been silent for
   longer than its speed allows, or has missed the deadline. A late answer still tells its speed.
 - A device that turns up while the run is finishing is invited too.
+- What is amiss in a device's data is an event, once. Text that a device wrote is never kept.
 - A device that floods is ignored for the rest of the second.
 """
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+from ...core import notices
 from ...core.errors import PeerError
 from ...core.mqtt.address import is_name
 from ...core.protocol import messages
 from ...core.protocol.messages import (
     MAX_PAYLOAD_BYTES,
+    MOST_NOTICES,
     Announcement,
     Answer,
     Departure,
@@ -41,8 +45,8 @@ from ...core.protocol.messages import (
 from ...core.protocol.transfer import Channel, serve_chunk
 from ..store.database import Store
 from ..store.history import History
-from . import speeds
-from .answers import accept, trimmed
+from . import speeds, troubles
+from .answers import accept
 from .exchange import Exchange
 from .roster import MAX_DEVICES, Member
 
@@ -69,6 +73,7 @@ class Switchboard:
             self._member(name).account = account
         self.exchange: Exchange | None = None
         self._unheard, self._connected_s = set[str](), 0
+        self._noted: defaultdict[str, set[object]] = defaultdict(set)  # by device, the findings that are events
         self._opened_at = self._poll_at = self._look_at = self._ticked_at = 0.0
 
     def names(self, *states: str) -> list[str]:
@@ -134,7 +139,7 @@ class Switchboard:
                     member.count_messages(now, -1)
                     self._on_fetch(member, message)
                 case Health():
-                    member.health = health = trimmed(message)
+                    member.health = health = troubles.in_our_words(message)
                     member.account.version, member.account.board = health.version, health.board
                 case None:
                     member.count_messages(now, -1)
@@ -232,7 +237,8 @@ class Switchboard:
         if status.run != self.announcement.run:
             member.state = "fetching"
             return member.channel.send(self.announcement)
-        member.state, member.reason = status.state, status.reason[:300]
+        member.state = status.state
+        self._hear_troubles(member, status)
         if status.state == "declined":
             return self._excuse(member, "declined")
         if status.state == "fetching":
@@ -247,6 +253,15 @@ class Switchboard:
         owes = exchange and member.name in exchange.owing and status.poll in (None, exchange.stamp)
         if owes and not member.channel.receiving:
             self._invite([member])
+
+    def _hear_troubles(self, member: Member, status: Status) -> None:
+        rows, noted = self._history.bundle.manifest.rows, self._noted[member.name]
+        member.reason, findings = troubles.reason(status, rows, member.health), troubles.findings(status)
+        member.findings = tuple(notices.describe(finding, rows) for finding in findings)
+        for finding, sentence in zip(findings, member.findings, strict=True):
+            if notices.subject(finding) not in noted and len(noted) < MOST_NOTICES:
+                noted.add(notices.subject(finding))
+                self.note(member.name, finding.kind, sentence)
 
     def _on_answer(self, member: Member, answer: Answer, now: float) -> None:
         exchange, stamp = self.exchange, answer.stamp

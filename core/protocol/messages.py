@@ -13,6 +13,7 @@ from .schema import field_values, parse
 
 PROTOCOL = 1
 MAX_PAYLOAD_BYTES = 300_000  # larger messages travel in chunks; Mosquitto 2.1 refuses 2 MB
+MOST_NOTICES = 40  # in one message
 
 
 class Phase(IntEnum):
@@ -91,8 +92,22 @@ class Poll:
 
 
 @dataclass(frozen=True)
+class Notice:
+    """One of a device's troubles, with no text of its own: see `core.notices`. `time` is in Unix seconds."""
+
+    kind: str
+    numbers: tuple[int, ...] = ()
+    error: str = ""
+    place: str = ""
+    time: int = 0
+
+
+@dataclass(frozen=True)
 class Status:
-    """Where a device stands. `round` is -1 if it needs a snapshot. `poll` echoes the poll that asked."""
+    """Where a device stands. `round` is -1 if it needs a snapshot. `poll` echoes the poll that asked.
+
+    `obstacle` is why it declines, and `findings` what is amiss in its data. Only old clients fill `reason`.
+    """
 
     boot: int
     run: int
@@ -100,6 +115,8 @@ class Status:
     round: int
     poll: Stamp | None = None
     reason: str = ""
+    obstacle: Notice | None = None
+    findings: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -120,7 +137,7 @@ class EnergySource:
 
 @dataclass(frozen=True)
 class Health:
-    """What someone with no screen on the device needs to know about it."""
+    """What someone with no screen on the device needs to know about it. Only old clients send `crash` and `log`."""
 
     version: str
     board: str
@@ -128,6 +145,8 @@ class Health:
     crash: str = ""
     log: str = ""
     energy_source: EnergySource | None = None
+    last_crash: Notice | None = None
+    journal: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,23 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Self
 
-from ...core import VERSION
+from ...core import VERSION, notices
 from ...core.errors import UserError
-from ...core.protocol.messages import Health
+from ...core.protocol.messages import Health, Notice
+from .outbox import Outbox
 
 log = logging.getLogger(__name__)
 
-_LOG_BYTES, _SENT_BYTES = 64 << 10, 4 << 10
+_LOG_BYTES = 64 << 10
 _CRASH_LETTERS, _MOST_UNWRITTEN = 300, 20
+_FAULTS = {
+    "Aborted": "SIGABRT",
+    "Segmentation fault": "SIGSEGV",
+    "Bus error": "SIGBUS",
+    "Illegal instruction": "SIGILL",
+    "Floating": "SIGFPE",
+}
+_VERDICTS = {"oom-kill": "killed for memory", "watchdog": "killed by watchdog"}  # systemd's, as kinds of notice
 
 
 def file_text(path: Path) -> str:
@@ -58,23 +67,28 @@ class _LogFile(RotatingFileHandler):
 
 
 class Journal:
-    """While entered, warnings go to `client.log`. A `running` file that is still there at start-up means a crash."""
+    """While entered, warnings go to `client.log`. A `running` file that is still there at start-up means a crash.
+
+    The log and `last-crash` may quote the data, so they are only written. The aggregator gets the outbox.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._log, self._running, self._crash = folder / "client.log", folder / "running", folder / "last-crash"
         self._exit = folder / "last-exit"  # the service writes systemd's verdict here
-        self._board, self._last_crash = board(), file_text(self._crash)[:_CRASH_LETTERS]
+        self._board, self._outbox = board(), Outbox(folder / "notices.json")
 
     def __enter__(self) -> Self:
         self._handler = _LogFile(self._log)
         self._handler.setLevel(logging.WARNING)
         self._handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         logging.getLogger("edgemapo").addHandler(self._handler)
+        logging.getLogger("edgemapo").addHandler(self._outbox)
         if self._running.exists():
             fault = file_text(self._running)[:2000]
             cause = fault.partition("\n")[0] or "killed, or the power was cut"
             verdict = file_text(self._exit)[:_CRASH_LETTERS]
-            self._record(f"{cause} ({verdict})" if verdict else cause, fault, "before this start")
+            cause = f"{cause} ({verdict})" if verdict else cause
+            self._record(_sudden_end(fault, verdict), cause, fault, "before this start")
         self._undo = ExitStack()
         with suppress(OSError):  # a device that cannot note its crashes can still train
             self._exit.unlink(missing_ok=True)
@@ -83,32 +97,38 @@ class Journal:
                 faulthandler.enable(faults)  # a segfault or the watchdog's abort leaves its stack there
                 self._undo.callback(faulthandler.disable)
         self._write(f"Started edgemapo {VERSION} on {self._board}.")
+        self._outbox.add(Notice("started"))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if isinstance(error, Exception):
             detail = "" if isinstance(error, UserError) else "".join(traceback.format_exception(error))[-2000:]
-            self._record(f"{type(error).__name__}: {error}", detail, "")
+            self._record(notices.notice_of(error, otherwise="crashed"), f"{type(error).__name__}: {error}", detail, "")
         self._undo.close()
         with suppress(OSError):
             self._running.unlink()
         logging.getLogger("edgemapo").removeHandler(self._handler)
+        logging.getLogger("edgemapo").removeHandler(self._outbox)
         self._handler.close()
 
     def health(self, rows: int | None) -> Health:
-        written = map(file_text, (self._log.with_suffix(".log.1"), self._log))
-        text = "\n".join(filter(None, [*written, *map(self._handler.format, self._handler.unwritten.copy())]))
-        starts = [match.start() for match in re.finditer(r"(?m)^\S+ \S+ Started edgemapo", text)]
-        text = text[starts[-3] :] if len(starts) > 3 else text  # older starts would only pad each run's bytes
-        tail = text if len(text) <= _SENT_BYTES else text[-_SENT_BYTES:].partition("\n")[2]
-        return Health(VERSION, self._board, rows, self._last_crash, tail)
+        return Health(VERSION, self._board, rows, last_crash=self._outbox.last_crash, journal=self._outbox.journal)
 
     def _write(self, text: str) -> None:
         self._handler.handle(logging.makeLogRecord({"msg": text}))
 
-    def _record(self, cause: str, detail: str, when: str) -> None:
+    def _record(self, notice: Notice, cause: str, detail: str, when: str) -> None:
         heading = f"Crashed {when}" if when else "Crashed"
         self._write(f"{heading}: {cause}\n{detail}".strip())
-        self._last_crash = f"{time.strftime('%Y-%m-%d %H:%M')} {cause}"[:_CRASH_LETTERS]
+        self._outbox.add(notice, is_crash=True)
         with suppress(OSError):  # the card may be full
-            self._crash.write_text(self._last_crash, errors="replace")
+            self._crash.write_text(f"{time.strftime('%Y-%m-%d %H:%M')} {cause}"[:_CRASH_LETTERS], errors="replace")
+
+
+def _sudden_end(fault: str, verdict: str) -> Notice:
+    """From what faulthandler wrote, and what the service saw."""
+    frames = re.findall(r'File "(.+)", line ([0-9]+)', fault.partition("Current thread")[2] or fault)
+    place = next(filter(None, (notices.place(file, int(line)) for file, line in frames)), "")
+    signal = next((name for words, name in _FAULTS.items() if words in fault.partition("\n")[0]), "")
+    kind = _VERDICTS.get(verdict.partition(" ")[0], "crashed" if fault else "killed")
+    return Notice(kind, error=signal, place=place)

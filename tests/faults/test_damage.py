@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from edgemapo.core.errors import UserError
+from edgemapo.core.notices import notice
 from edgemapo.core.protocol import messages
 from edgemapo.core.protocol.messages import Chunk, Fetch, Invitation, Status, Update
 from edgemapo.edge_client.predict import current_model
@@ -68,7 +69,7 @@ def test_a_bundle_that_is_damaged_while_in_use_is_fetched_again(bundle, tmp_path
         (path,) = (tmp_path / "bo").glob("bundle-*")
         path.write_bytes(b"rubbish")
         assert_mended(talk)
-        assert any("bundle is damaged" in status.reason for status in talk.sent("bo", Status))
+        assert any(status.obstacle == notice("damaged bundle") for status in talk.sent("bo", Status))
     assert path.read_bytes() == bundle.path.read_bytes()
 
 
@@ -81,7 +82,9 @@ def test_a_card_that_fails_during_a_download_is_named_and_tried_again(bundle, tm
     with Conversation(tmp_path, bundle, ["bo"]) as talk:
         talk.tamper = tamper
         assert_mended(talk)
-        assert any(status.reason.startswith("Cannot store the bundle, 0.1 MB") for status in talk.sent("bo", Status))
+        assert any(
+            status.obstacle and status.obstacle.kind == "cannot store download" for status in talk.sent("bo", Status)
+        )
 
 
 @pytest.mark.parametrize("hears_the_announcement", [True, False])

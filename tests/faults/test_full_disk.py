@@ -12,7 +12,7 @@ from torch import nn
 from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.fleet_status import logs, status
-from edgemapo.edge_client.device import megabytes
+from edgemapo.core.notices.catalogue import megabytes
 from edgemapo.edge_client.predict import current_model
 from edgemapo.export.exporter import export
 from support.processes import Trial, program, until

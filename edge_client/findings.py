@@ -1,0 +1,27 @@
+"""What is amiss in a device's present data, kept so that every run hears of it."""
+
+import weakref
+from collections.abc import Iterable
+
+from ..core import notices
+from ..core.protocol.messages import MOST_NOTICES, Notice
+from .data.table import Dataset
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._dataset: weakref.ref[Dataset] | None = None
+        self._notices: dict[object, Notice] = {}
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return tuple(self._notices.values())[:MOST_NOTICES]
+
+    def now_using(self, dataset: Dataset) -> None:
+        """What was found in other data no longer holds."""
+        if not self._dataset or self._dataset() is not dataset:
+            self._dataset, self._notices = weakref.ref(dataset), {}
+
+    def add(self, found: Iterable[Notice]) -> None:
+        for notice in filter(notices.concerns_data, map(notices.checked, found)):
+            self._notices[notices.subject(notice)] = notice
