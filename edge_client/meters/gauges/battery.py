@@ -70,10 +70,8 @@ def _amps(status: dict[str, Any]) -> float:
 
 
 def _volts(status: dict[str, Any]) -> float | None:
-    """In V, mV or µV. None if it is missing, or was cut to whole volts."""
+    """From V, mV or µV. None if it is missing."""
     value = float(status.get("voltage", 0))
-    if value < 100 and value.is_integer():
-        return None
     return next((value / unit for unit in (1, 1e3, 1e6) if 2 < value / unit < 20), None)
 
 
@@ -84,7 +82,9 @@ def termux(machine: Machine) -> Gauge:
         raise AbsentError from None
     except (OSError, ValueError) as error:
         raise UserError(f"{error}. Install the Termux:API app from the same store as Termux.") from None
-    assumed = _volts(first) is None
+    # Some phones cut the voltage to whole volts, which Termux multiplies by 1,000: 3000 is anything from 3 V to 4 V.
+    first_volts = _volts(first)
+    assumed = first_volts is None or first_volts.is_integer()
 
     def read() -> Sample | None:
         if not unplugged(status := termux_status(machine.run)):
@@ -94,5 +94,5 @@ def termux(machine: Machine) -> Gauge:
 
     caveat = _CAVEAT
     if assumed:
-        caveat += f" It assumes {_NOMINAL_VOLTS} V; Termux:API reports the voltage from 0.51."
+        caveat += f" It assumes {_NOMINAL_VOLTS} V, for this phone gives whole volts or, before Termux:API 0.51, none."
     return Gauge(EnergySource("termux", _COVERS, estimated=assumed), read, 5.0, _RESOLUTION_S, caveat=caveat)

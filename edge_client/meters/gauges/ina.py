@@ -9,6 +9,7 @@ from ..sampling import number
 from .gauge import AbsentError, Gauge, Machine, Sample
 
 _INPUT_RAILS = ("VDD_IN", "POM_5V_IN")
+_FED_BY = {"VDDQ_VDD2_1V8AO": "VIN_SYS_5V0"}  # an AGX Orin's memory is measured again as part of its 5 V rail
 _DRIVER_DEFAULT_MICROOHMS = 10_000
 
 # A rail's label, the files whose product is its power, and the watts in one unit of that product.
@@ -33,6 +34,8 @@ def _caveat(machine: Machine, settings: Iterable[Path]) -> str:
 def _gauge(name: str, rails: list[Rail], caveat: str = "") -> Gauge:
     if not rails:
         raise AbsentError
+    labels = {label for label, _, _ in rails}
+    rails = [rail for rail in rails if _FED_BY.get(rail[0]) not in labels]
     whole = [rail for rail in rails if rail[0] in _INPUT_RAILS][:1]
 
     def read() -> Sample:

@@ -64,6 +64,23 @@ def test_a_jetson_counts_its_input_rail_alone(tmp_path, put):
     assert (bench := Bench(tmp_path)).after(2) == approx((12, 2)) and bench.source.name == "jetson"
 
 
+@pytest.mark.parametrize(
+    ("model", "labels", "counted"),
+    [
+        ("AGX Orin", ["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0", "NC", "VDDQ_VDD2_1V8AO"], 3),
+        ("AGX Xavier", ["GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"], 6),
+        ("AGX Thor", ["VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"], 3),
+    ],
+)
+def test_a_jetson_with_no_input_rail_counts_no_load_twice(model, labels, counted, tmp_path, put):
+    put("proc/device-tree", model=f"NVIDIA Jetson {model} Developer Kit")
+    for index, label in enumerate(labels):
+        chip, k = f"sys/class/hwmon/hwmon{index // 3}", index % 3 + 1
+        put(chip, name="ina3221", **{f"in{k}_label": label, f"in{k}_input": 5000, f"curr{k}_input": 200})
+    assert (bench := Bench(tmp_path)).after(1).joules == approx(counted)
+    assert bench.source.covers == ", ".join(labels[:counted])
+
+
 def test_jetpack_4_reads_milliwatts(tmp_path, put):
     chip = "sys/bus/i2c/drivers/ina3221x/6-0040/iio:device0"
     put(chip, rail_name_0="GPU", in_power0_input=400, rail_name_1="CPU", in_power1_input=1100)
@@ -107,8 +124,11 @@ def test_a_battery_counts_only_while_it_powers_the_machine(tmp_path, put):
     [
         ({"current": -394, "status": "DISCHARGING"}, 0.394 * 3.85, True),
         ({"current": 232, "status": "NOT_CHARGING"}, 0.232 * 3.85, True),
-        ({"current": -900_000, "voltage": 4000}, 3.6, False),
-        ({"current": -1100, "voltage": 4000}, 4.4, False),
+        ({"current": -900_000, "voltage": 4100}, 3.69, False),
+        ({"current": -1100, "voltage": 4100}, 4.51, False),
+        ({"current": 500_000, "voltage": 3000}, 0.5 * 3.85, True),
+        ({"current": 500_000, "voltage": 4000}, 0.5 * 3.85, True),
+        ({"current": 500_000, "voltage": -1000}, 0.5 * 3.85, True),
         ({"current": 500_000, "voltage": 4.2}, 2.1, False),
         ({"current": 500_000, "voltage": 4}, 0.5 * 3.85, True),
         ({"current": -252, "plugged": "PLUGGED_AC"}, 0, True),
@@ -118,6 +138,17 @@ def test_termux_units_and_signs(status, watts, estimated, tmp_path, command):
     command("termux-battery-status", f"echo '{json.dumps({'plugged': 'UNPLUGGED'} | status)}'")
     bench = Bench(tmp_path)
     assert bench.after(5) == approx((5 * watts, 5 * bool(watts))) and bench.source.estimated == estimated
+
+
+def test_a_phone_that_measures_its_voltage_may_pass_through_a_whole_volt(tmp_path, command):
+    def show(voltage):
+        status = {"plugged": "UNPLUGGED", "current": 1_000_000, "voltage": voltage}
+        command("termux-battery-status", f"echo '{json.dumps(status)}'")
+
+    show(4002)
+    bench = Bench(tmp_path)
+    show(4000)
+    assert bench.after(5).joules == approx(5 * 4.001) and not bench.source.estimated
 
 
 @pytest.mark.parametrize("current", [0, -(2**31)])
