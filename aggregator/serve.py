@@ -24,6 +24,7 @@ from .round_record import OnRound, RoundNotifier, check_on_round
 from .rounds.course import Aggregator
 from .setting_keywords import SettingKeywords
 from .settings import resolve
+from .store.data_digest import data_digest
 from .store.database import write_run
 from .strategy.choosing import choose_strategy
 from .timetable import parse_every, parse_until, set_timetable
@@ -96,12 +97,16 @@ def serve(
     check_on_round(on_round)
     if fleet and broker:
         raise UserError("Give --fleet or --broker, not both. `fleet init --external` ties a fleet to your broker.")
-    timetable = None if every is None else parse_every(every), None if until is None else parse_until(until)
+    every_s = None if every is None else parse_every(every)
+    end = None if until is None else parse_until(until)
     opened, members = Bundle(bundle), Fleet(fleet) if fleet else None
     table = read_table(test_data, opened.manifest.rows) if test_data else None
     with ExitStack() as stack:
-        store = stack.enter_context(write_run(out, opened, dict(settings)))
-        set_timetable(store, *timetable, rounds_chosen=settings.get("rounds") is not None)
+        inputs = {"test data": data_digest(test_data)}
+        store = stack.enter_context(
+            write_run(out, opened, dict(settings), inputs=inputs, until=end.text if end else None)
+        )
+        set_timetable(store, every_s, end, rounds_chosen=settings.get("rounds") is not None)
         if members:
             address = stack.enter_context(fleet_broker(members))
         elif broker:

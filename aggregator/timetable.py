@@ -6,10 +6,11 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ..core.errors import UserError
 from ..core.files import PathLike, write_file
+from .rounds.end_time import EndTime, next_time_of_day, spoken
 from .settings import ENDLESS
 from .store.best import best_accuracy
 from .store.database import Store, read_run
@@ -42,7 +43,7 @@ def parse_every(every: str | float) -> float:
 
 
 def parse_until(until: str | float) -> Until:
-    text, now = str(until).strip().lower(), datetime.now()
+    text = str(until).strip().lower()
     if text == "never":
         return Until()
     if (seconds := _duration_s(text)) is not None:
@@ -52,18 +53,13 @@ def parse_until(until: str | float) -> Until:
             return Until(text, accuracy=accuracy)
     else:
         with suppress(ValueError):
-            moment = datetime.combine(now, datetime.strptime(text, "%H:%M").time())
-            return Until(text, (moment + timedelta(days=moment <= now)).timestamp())
+            return Until(text, next_time_of_day(text))
         with suppress(ValueError, OverflowError):
             return Until(text, datetime.fromisoformat(text.upper()).timestamp())
     raise UserError(
         f"--until is {until!r}. Give a length (7d), a time of day (06:00), a date (2030-01-31 06:00), "
         "an accuracy (95%), or never."
     )
-
-
-def _spoken(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
 def set_timetable(store: Store, every_s: float | None, until: Until | None, *, rounds_chosen: bool) -> None:
@@ -77,7 +73,7 @@ def set_timetable(store: Store, every_s: float | None, until: Until | None, *, r
     stored = store.facts.until
     if until and (stored is None or until.text != stored.text):
         if until.time is not None and until.time <= time.time():
-            raise UserError(f"--until {until.text} has passed: it is {_spoken(time.time())} here. Give a later time.")
+            raise UserError(f"--until {until.text} has passed: it is {spoken(time.time())} here. Give a later time.")
         if until.accuracy and not (settings.evaluate_every and store.bundle.manifest.rows.classes):
             raise UserError("An accuracy as --until needs a classifier, and --evaluate-every above 0. Or give a time.")
         store.facts.until = until
@@ -95,14 +91,16 @@ class Timetable:
         self._store, self._every_s = store, store.facts.every_s
         self._until, self._marker = store.facts.until or Until(), store.folder / _PAUSED
         self._next_at = math.inf
-        self.hold = ""
+        self.hold, self._end = "", None
+        if self._until.time is not None:
+            self._end = EndTime(store, self._until, is_length=_duration_s(self._until.text) is not None)
         if self.is_over():
             log.info("This run has reached --until %s. To train on, give another value.", self._until.text)
-        elif self._until.time:
-            log.info("The run ends at %s.", _spoken(self._until.time))
+        elif self._end:
+            log.info("The run ends at %s.", spoken(self._end.time))
 
     def is_out_of_time(self) -> bool:
-        return time.time() >= (self._until.time or math.inf)
+        return bool(self._end and self._end.has_come())
 
     def is_over(self) -> bool:
         wanted = self._until.accuracy
@@ -120,7 +118,7 @@ class Timetable:
         if paused:
             self.hold = _PAUSED
         elif now < self._next_at:
-            self.hold = f"next round at {_spoken(time.time() + self._next_at - now)}"
+            self.hold = f"next round at {spoken(time.time() + self._next_at - now)}"
         else:
             self.hold, self._next_at = "", now + self._every_s
         return not self.hold

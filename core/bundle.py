@@ -184,6 +184,15 @@ class Bundle:
             ) from None
 
 
+def is_bundle(path: Path) -> bool:
+    """Of any format."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {_MANIFEST, _WEIGHTS} <= set(archive.namelist())
+    except zipfile.BadZipFile:
+        return False
+
+
 def write_bundle(path: Path, manifest: Manifest, weights: Floats, graphs: Mapping[str, bytes]) -> None:
     """`graphs` is keyed by `graph_member`. The same content gives the same file."""
     members = {**graphs, _WEIGHTS: weights.view(np.uint8).data}

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..core.bundle import Bundle, Manifest, write_bundle
+from ..core.bundle import Bundle, Manifest, is_bundle, write_bundle
 from ..core.errors import UserError, check_known, install_hint
 from ..core.files import PathLike
 from ..core.method.seeds import Floats
+from ..core.outputs import check_output
 from ..core.user_code import find_function
 from ..edge_client.data.table import Table
 from ..edge_client.engine.loading import ENGINES
@@ -57,6 +58,7 @@ def export(
     **reading: Unpack[DataKeywords],
 ) -> Bundle:
     """The work of `edgemapo.export_model`, which describes the arguments."""
+    check_output(Path(out), "a bundle", is_bundle)
     task = TASKS.get(model) if isinstance(model, str) else None
     batch_rows = (task.batch_rows if task else 32) if batch_rows is None else batch_rows
     if min(batch_rows, 1 if k is None else k, *(sweep or ())) < 1:

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..core.errors import UserError
 from ..core.files import replacing
 from ..core.mqtt.credential import Credential
+from ..core.outputs import check_output
 from . import boot
 from .device import DeviceSetup
 from .kit import Kit, archive_bytes, linux_kit, size_bytes, write_archive, write_files
@@ -111,6 +112,7 @@ def _image(image: Path, out: Path, request: Request) -> FlashPlan:
         raise UserError(f"Cannot write {out}. Give --out a file that ends in .img, in a folder that exists.")
     if out.exists() and out.samefile(image):
         raise UserError(f"{image} is never changed. Name a new image with --out.")
+    check_output(out, "a flashed image", _is_flashed)
     with tempfile.NamedTemporaryFile() as head:
         copy_image(image, head, end)
         system, platform, kit, edits = _boot_changes(InImage(Path(head.name), start, str(image)), request)
@@ -129,6 +131,14 @@ def _image(image: Path, out: Path, request: Request) -> FlashPlan:
 
     step = "Write it to a card, with Imager's own settings turned off."
     return FlashPlan(str(out), system.title, platform, size_bytes(kit), step, write)
+
+
+def _is_flashed(image: Path) -> bool:
+    try:
+        start, _ = boot_extent(image)
+    except UserError:
+        return False
+    return InImage(image, start, str(image)).size_bytes(boot.ARCHIVE) is not None
 
 
 def _boot_changes(card: boot.Partition, request: Request) -> tuple[boot.System, Platform, Kit, dict[str, bytes]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from typing import Any, Unpack
 
 from joblib import cpu_count
@@ -12,6 +11,7 @@ from ..aggregator.round_record import OnRound, RoundNotifier, check_on_round
 from ..aggregator.rounds.course import Aggregator
 from ..aggregator.serve import OnTick
 from ..aggregator.setting_keywords import SettingKeywords
+from ..aggregator.store.data_digest import data_digest
 from ..aggregator.store.database import write_run
 from ..core.bundle import Bundle
 from ..core.errors import UserError
@@ -20,6 +20,7 @@ from ..edge_client.data.source import read_table
 from ..edge_client.data.table import Dataset, Table, prepare
 from ..edge_client.trainer import Trainer
 from .baselines import run_baselines
+from .identity import altered_digest, check_same_rows
 from .network import AlterUpdate, Duration, Network, SimulatedDevice
 from .splits import Split
 
@@ -30,6 +31,16 @@ def check_threads(threads: int | None) -> int | None:
     if threads is not None and not 1 <= threads <= 1024:
         raise UserError(f"--threads is {threads}. It must be from 1 to 1024.")
     return threads
+
+
+def _check_able_to_train(aggregator: Aggregator) -> None:
+    """A real device that declines tries again later. Nothing will change for a simulated one, so waiting is no use."""
+    board = aggregator.switchboard
+    if aggregator.done or board.exchange or not (declined := board.names("declined")):
+        return
+    wanted = 1 if aggregator.history.round else max(1, aggregator.settings.min_devices)
+    if len(board.members) - len(declined) < wanted:
+        raise UserError(f"Too few devices can train. {declined[0]} declines: {board.members[declined[0]].reason}")
 
 
 def simulate(
@@ -66,18 +77,19 @@ def simulate(
     form = opened.manifest.rows
     table = read_table(data, form, label)
     rows, common = prepare(table, form), read_table(test_data, form, label) if test_data else None
+    hooks = {"alter_update": alter_update, "duration_s": duration_s}
+    inputs = {name: getattr(hook, "__qualname__", "none") for name, hook in hooks.items()}
+    inputs["test data"] = data_digest(test_data)
     with (
-        write_run(out, opened, dict(settings), simulated=True) as store,
+        write_run(out, opened, dict(settings), simulated=True, inputs=inputs) as store,
         ThreadPoolExecutor(threads) as pool,
     ):
         spread = pool.map if threads > 1 else map
-        if store.round and (began := store.facts.split) and began != asdict(dealing):
-            given = " ".join(f"--{key.replace('kind', 'split')} {value}" for key, value in began.items() if value)
-            raise UserError(f"This run began with {given or 'the default split'}. Keep that, or give a new --out.")
-        store.facts.split = asdict(dealing)
-        shares = dealing.deal(table, rows, store.settings.seed)
+        shares, digest = dealing.deal(table, rows, store.settings.seed), f"{data_digest(data)} {label or ''}"
         if alter_data:
             shares = {name: alter_data(name, share) for name, share in shares.items()}
+            digest += altered_digest(shares.values(), rows)
+        check_same_rows(store, digest, dealing, shares)
         if store.settings.min_devices > len(shares):
             raise UserError(f"There are {len(shares)} devices. Lower min_devices.")
         network = Network(spread, duration_s)
@@ -98,6 +110,8 @@ def simulate(
             network.carry(board)
             aggregator.tick(network.now)
             notifier.notify()
+            if not network.mail:
+                _check_able_to_train(aggregator)
             if on_tick:
                 on_tick(aggregator)
         compared = {"baselines": run_baselines(store, rows, shares, spread)} if baselines else {}

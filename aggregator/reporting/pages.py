@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
 from ...core.files import PathLike
+from ...core.outputs import check_output, contains
 from ..report import compare
 from . import plots
 from .spreadsheet import text_file
@@ -18,6 +20,7 @@ _MOST_PROFILES, _MOST_ROWS = 4, 1000
 
 def write_html(runs: Sequence[PathLike], path: PathLike, *, target: float | None = None) -> None:
     """A page that needs no other file and runs no script. `target` is as for `compare`."""
+    check_output(Path(path), "a report", lambda file: contains(file, " · edgemapo</title>".encode()))
     with text_file(path) as file:
         comparison = briefly_named(compare(runs, target=target))
         figures = Markup(figures_html(comparison))

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from ...core.errors import UserError
 from ...core.files import PathLike, replacing
+from ...core.outputs import check_output
 from ..store.database import Store, read_run
 from ..store.tables.device_rounds import DeviceRound
 from .costs import energy_by_device, energy_figures
@@ -46,12 +47,20 @@ def text_file(path: PathLike) -> Iterator[TextIO]:
 
 def write_csv(runs: Sequence[PathLike], path: PathLike) -> None:
     """What was not measured is an empty cell."""
+    check_output(Path(path), "a report's CSV", _is_report)
     with text_file(path) as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for run in runs:
             with read_run(run) as store:
                 writer.writerows(_rows(store, cell(str(run))))
+
+
+def _is_report(path: Path) -> bool:
+    """One to which the user has added a column is theirs."""
+    with path.open(errors="replace") as file:
+        header = file.readline(1 << 16).rstrip().split(",")
+    return header[:3] == list(COLUMNS[:3]) and set(header) <= set(COLUMNS) and len(header) > len(_DESCRIBED)
 
 
 def _rows(store: Store, run: object) -> Iterator[list[Any]]:

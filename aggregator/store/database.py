@@ -1,20 +1,25 @@
 """A run's folder: `run.sqlite`, a copy of the bundle, and checkpoints of the weights."""
 
 import dataclasses
+import os
 import secrets
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ...core import VERSION
 from ...core.bundle import Bundle
 from ...core.errors import UserError
-from ...core.files import PathLike, lock_folder, replacing
+from ...core.files import PathLike, file_sha256, lock_folder, replacing
+from ...core.outputs import RUN_BUNDLE, RUN_DATABASE
 from ..settings import Settings, resolve
 from . import schema
+from .resuming import record_choices
 from .tables.answers import Answers
 from .tables.connection import RunConnection
 from .tables.device_rounds import DeviceRound, device_rounds
@@ -26,7 +31,7 @@ from .tables.rounds import Log, Rounds
 from .tables.scores import Scores
 from .thinning import Thinner
 
-DATABASE, BUNDLE = "run.sqlite", "model.bundle"
+DATABASE, BUNDLE = RUN_DATABASE, RUN_BUNDLE
 _MOST_JOURNAL_BYTES = 8 << 20  # what it shrinks back to after a large transaction
 
 
@@ -53,9 +58,16 @@ class Store:
         latest = self.rounds.latest()
         return latest.round if latest else 0
 
-    @property
+    @cached_property
     def bundle(self) -> Bundle:
-        return Bundle(self.folder / BUNDLE)
+        """The log means nothing with any other bundle than the one that the run began with."""
+        path = self.folder / BUNDLE
+        if not path.is_file() or file_sha256(path).hex() != self.facts.bundle_sha256:
+            raise UserError(
+                f"{path} is missing or has been replaced. Put back the bundle that the run began with, "
+                f"whose SHA-256 is {self.facts.bundle_sha256}."
+            )
+        return Bundle(path)
 
     @property
     def settings(self) -> Settings:
@@ -74,9 +86,11 @@ class Store:
 
 
 @contextmanager
-def _connected(folder: Path, *, upgrade_to: int) -> Iterator[RunConnection]:
+def _connected(folder: Path, *, upgrade_to: int, address: str | Path | None = None) -> Iterator[RunConnection]:
     try:
-        with closing(sqlite3.connect(folder / DATABASE, factory=RunConnection)) as db:
+        with closing(
+            sqlite3.connect(address or folder / DATABASE, factory=RunConnection, uri=isinstance(address, str))
+        ) as db:
             if schema.stored_format(db) > schema.FORMAT:
                 raise UserError(f"{folder} was written by a newer edgemapo. Upgrade to open it.")
             schema.upgrade(db, to=upgrade_to)
@@ -89,12 +103,29 @@ def _connected(folder: Path, *, upgrade_to: int) -> Iterator[RunConnection]:
 
 
 @contextmanager
+def _readable(database: Path) -> Iterator[str | Path]:
+    """Where to open a database that is only to be read. SQLite wants to write beside it even then."""
+    if os.access(database, os.W_OK) and os.access(database.parent, os.W_OK):
+        yield database
+    elif Path(f"{database}-shm").exists():  # someone else may be writing, and has made all that a reader needs
+        yield f"{database.absolute().as_uri()}?mode=ro"
+    else:
+        with tempfile.TemporaryDirectory(prefix="edgemapo-") as aside:
+            for path in database.parent.glob(f"{DATABASE}*"):
+                shutil.copyfile(path, Path(aside, path.name))
+            yield Path(aside, DATABASE)
+
+
+@contextmanager
 def read_run(run: PathLike) -> Iterator[Store]:
     """One consistent view, even while an aggregator writes."""
     missing = UserError(f"{run} holds no run. Give the folder that --out named.")
     if not Path(run, DATABASE).is_file():
         raise missing
-    with _connected(Path(run), upgrade_to=schema.READABLE_FORMAT) as db:
+    with (
+        _readable(Path(run, DATABASE)) as address,
+        _connected(Path(run), upgrade_to=schema.READABLE_FORMAT, address=address) as db,
+    ):
         store = Store(Path(run), db)
         db.execute("BEGIN")
         if not schema.stored_format(db) or not store.facts.run_id:
@@ -103,8 +134,16 @@ def read_run(run: PathLike) -> Iterator[Store]:
 
 
 @contextmanager
-def write_run(run: PathLike, bundle: Bundle, chosen: dict[str, Any], *, simulated: bool = False) -> Iterator[Store]:
-    """Begin a run, or resume the one in the folder."""
+def write_run(
+    run: PathLike,
+    bundle: Bundle,
+    chosen: dict[str, Any],
+    *,
+    simulated: bool = False,
+    inputs: Mapping[str, str] | None = None,
+    until: str | None = None,
+) -> Iterator[Store]:
+    """Begin a run, or resume the one in the folder. `inputs` and `until` are as in `record_choices`."""
     folder = Path(run)
     if not (folder / DATABASE).exists():
         resolve(bundle, chosen)  # refuse bad settings before anything is written
@@ -135,6 +174,7 @@ def write_run(run: PathLike, bundle: Bundle, chosen: dict[str, Any], *, simulate
         if store.facts.simulated != simulated:
             kind = "a simulation" if store.facts.simulated else "a run of real devices"
             raise UserError(f"{folder} holds {kind}. Give a new --out.")
-        store.settings = resolve(bundle, chosen, store.facts.settings)
-        store.commit()
+        record_choices(store, resolve(bundle, chosen, store.facts.settings), inputs or {}, until=until)
+        if not store.round:  # a resumed run stays as it was if the caller goes on to refuse something
+            store.commit()
         yield store

@@ -8,6 +8,7 @@ from ...aggregator.store.database import read_run
 from ...aggregator.store.history import History
 from ...core.errors import UserError, install_hint
 from ...core.files import PathLike
+from ...core.outputs import check_output, contains
 from ...edge_client.predict import Predictor
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,8 @@ def _finish(run: PathLike, out: Path, model: object, round: int | str, pte_rows:
         if (stale := paths.pop(".pte")).exists():
             raise UserError(f"{stale} would be left holding an older model. {advice}")
         log.warning("Leaving out %s. %s", stale, advice)
+    for path in paths.values():
+        check_output(path, "a finished model", lambda file: contains(file, b"edgemapo", b"model_digest"))
     if not trained.round:
         log.warning("These are the initial weights of %s, before any round.", run)
     write_files(trained, paths, model, pte_rows)

@@ -18,4 +18,5 @@ def sql_value(run, query, *parameters):
 
 def skip_syncing(store):
     """Commits no longer wait for the disk. Only a power cut could tell, and many tests are far quicker."""
+    store.commit()
     store._db.execute("PRAGMA synchronous = OFF")

@@ -10,11 +10,16 @@ from .connection import RunConnection
 
 @dataclass(frozen=True)
 class Until:
-    """What the text of `--until` meant when it was first given. `time` is in Unix seconds."""
+    """What the text of `--until` meant when it was first given. `time` is in Unix seconds.
+
+    `seen_at` and `seen_steady_s` are what the clock and the steady clock read when `time` was last known to be right.
+    """
 
     text: str = "never"
     time: float | None = None
     accuracy: float | None = None
+    seen_at: float | None = None
+    seen_steady_s: float | None = None
 
 
 class _Fact[T]:
@@ -46,9 +51,11 @@ class RunFacts:
     simulated = _Fact[bool]("simulated", False)
     version = _Fact[str | None]("version", None)  # of edgemapo
     split = _Fact[dict[str, Any] | None]("split", None)  # how a simulation dealt the rows to its devices
+    data_digest = _Fact[str]("data_digest", "")  # of a simulation's rows
 
     # What the user chose. `Store.settings` gives the settings as a record.
     settings = _Fact[dict[str, Any] | None]("settings", None)
+    inputs = _Fact[dict[str, str]]("inputs", {})  # what else the figures depend on, by name
     every_s = _Fact[float]("every_s", 0)
     until = _Fact[Until | None]("until", None, load=lambda fields: Until(**fields))
 
