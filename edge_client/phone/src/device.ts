@@ -5,6 +5,7 @@ import { get, set } from "idb-keyval";
 import { bytesOf, digest, encode, replay, sizeOfB, sum } from "./arithmetic";
 import type { FromWorker, Rows, Status } from "./contract";
 import { Model, rowsWhere } from "./model";
+import { type Obstacle, obstacle } from "./obstacle";
 import { Channel, MAX_PAYLOAD_BYTES } from "./protocol/channel";
 import { encodeMessage, type Message, PeerError, PHASE, type Stamp } from "./protocol/messages";
 
@@ -42,21 +43,25 @@ export class Device {
     this.tell = tell;
   }
 
-  obstacle(): string {
+  obstacle(): Obstacle | null {
     const { consent, rows, batteryPercent, failure } = this.owner;
-    if (failure || !this.model) return failure;
-    if (!consent) return "Its owner has not agreed to train.";
-    if (!rows || !rowsWhere(rows, 0).length) return "It has no rows to train on yet.";
-    if (!this.model.fits(rows)) return "Its rows are for another model. Choose a file, or record again.";
-    return (batteryPercent ?? 100) < LEAST_BATTERY_PERCENT ? `The battery is at ${batteryPercent}%.` : "";
+    if (failure) return obstacle("page failed", failure);
+    if (!this.model) return null;
+    if (!consent) return obstacle("no consent", "Its owner has not agreed to train.");
+    if (!rows || !rowsWhere(rows, 0).length) return obstacle("no rows yet", "It has no rows to train on yet.");
+    if (!this.model.fits(rows)) {
+      return obstacle("rows of another model", "Its rows are for another model. Choose a file, or record again.");
+    }
+    const percent = Math.round(batteryPercent ?? 100);
+    return percent < LEAST_BATTERY_PERCENT ? obstacle("low battery", `The battery is at ${percent}%.`, percent) : null;
   }
 
   report(poll: Stamp | null = null): void {
-    const reason = this.obstacle();
-    const state = reason ? "declined" : this.channel.download || !this.model ? "fetching" : "ready";
-    Object.assign(this.status, { state, reason });
+    const { text = "", notice = null } = this.obstacle() ?? {};
+    const state = notice ? "declined" : this.channel.download || !this.model ? "fetching" : "ready";
+    Object.assign(this.status, { state, reason: text });
     const [run, round] = [this.run?.run ?? 0, this.status.round];
-    this.channel.send(encodeMessage("Status", { boot: this.boot, run, state, round, poll, reason }));
+    this.channel.send(encodeMessage("Status", { boot: this.boot, run, state, round, poll, obstacle: notice }));
   }
 
   greet(): void {

@@ -71,7 +71,7 @@ function connect({ url, name, password, prefix }: Extract<ToWorker, { type: "sta
 
 self.onmessage = ({ data: message }: MessageEvent<ToWorker>) =>
   inTurn(async () => {
-    const before = device.obstacle();
+    const before = device.obstacle()?.text;
     if (message.type === "start") connect(message);
     if (message.type === "consent") device.owner.consent = message.given;
     if (message.type === "battery") device.owner.batteryPercent = message.percent;
@@ -79,7 +79,7 @@ self.onmessage = ({ data: message }: MessageEvent<ToWorker>) =>
     if (message.type === "predict" && device.model) {
       tell({ type: "prediction", output: await device.model.predict(message.x) });
     }
-    if (message.type === "wake" || message.type === "rows" || before !== device.obstacle()) device.greet();
+    if (message.type === "wake" || message.type === "rows" || before !== device.obstacle()?.text) device.greet();
   });
 
 setInterval(

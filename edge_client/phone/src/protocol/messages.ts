@@ -62,6 +62,13 @@ const usage = record({
   energy: maybe(record({ millijoules: integer, metered_ms: integer, idle_milliwatts: maybe(integer) })),
 });
 const classCounts = record({ label: integer, actual: integer, predicted: integer, correct: integer });
+const notice = record({
+  kind: text,
+  numbers: optional(listOf(integer), []),
+  error: optional(text, ""),
+  place: optional(text, ""),
+  time: optional(integer, 0),
+});
 
 // A message's place here is its number on the wire: only append.
 const MESSAGES = {
@@ -90,6 +97,8 @@ const MESSAGES = {
     round: integer,
     poll: maybe(stamp),
     reason: optional(text, ""),
+    obstacle: maybe(notice),
+    findings: optional(listOf(notice), []),
   }),
   Departure: record({ boot: integer }),
   Update: record({
@@ -113,6 +122,8 @@ const MESSAGES = {
     crash: optional(text, ""),
     log: optional(text, ""),
     energy_source: maybe(record({ name: text, covers: text, estimated: optional(flag, false) })),
+    last_crash: maybe(notice),
+    journal: optional(listOf(notice), []),
   }),
   Profile: record({ stamp, usage, json: text }),
 };
