@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from ..core.bundle import INFERENCE, Bundle
 from ..core.method import codec, seeds
-from ..core.method.layout import Layout
+from ..core.method.layout import FEWEST_STATISTICS_ROWS, Layout
 from ..core.method.seeds import Floats
 from ..core.protocol.messages import ClassCounts, Training
 from .data.table import Array, Dataset
@@ -113,8 +114,10 @@ class Trainer:
             mean += gradient * (len(part) / len(rows))
         return mean_loss, mean
 
-    def train(self, data: Dataset, training: Training, seed: int, round: int, name: str) -> Trained:
-        """SGD on B from zero.
+    def train(
+        self, data: Dataset, training: Training, seed: int, round: int, name: str, *, stays_here: bool = False
+    ) -> Trained:
+        """SGD on B from zero. The statistics of a handful of rows are left at zero, unless the result `stays_here`.
 
         The loss after training is the mean over the later half of the steps. Each was measured on a batch
         before the step that learnt from it, so it costs no further pass; with `exact_loss` one more batch gives it.
@@ -131,6 +134,8 @@ class Trainer:
         batch_count = steps + 1 if training.exact_loss else steps
         drawn = batches(data.train, self.bundle.manifest.batch_rows, batch_count, seed, round, name)
         losses = []
+        statistics = layout.parts[-1]
+        withheld, seen = statistics.block.role == "statistics" and not stays_here, set[bytes]()
         with np.errstate(all="ignore"):  # the aggregator hears of divergence, and acts on it
             for index, rows in enumerate(drawn):
                 loss, gradient = self.gradient(data, rows, a, b, seed, round, name, index, shift=shift)
@@ -138,6 +143,11 @@ class Trainer:
                 if index == steps:
                     break
                 b -= _step(gradient, b, layout=layout, training=training, rates=rates, guide=guide)
+                if withheld:  # by content, since a stuck sensor repeats one row
+                    seen.update(xxhash.xxh3_64_digest(row.tobytes()) for row in self.batch(data, rows).x)
+                    withheld = len(seen) < FEWEST_STATISTICS_ROWS
+        if withheld:
+            b[statistics.b] = 0
         later = losses[steps if training.exact_loss else steps // 2 :]
         return Trained(b=b, loss=sum(later) / len(later), loss_before=losses[0])
 

@@ -41,7 +41,8 @@ def run_baselines(
         weights = bundle.initial_weights()
         trainer = Trainer(bundle, _DENSE, weights)
         for round, name, rate in turns:
-            b = trainer.train(data, Training(round, settings.steps, rate, codec.Coding()), settings.seed, round, name).b
+            training = Training(round, settings.steps, rate, codec.Coding())
+            b = trainer.train(data, training, settings.seed, round, name, stays_here=True).b
             if not np.isfinite(b).all():
                 return None
             entry = replay.Entry(round, codec.encode(b, trainer.layout, codec.Coding()))

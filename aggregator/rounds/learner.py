@@ -16,6 +16,7 @@ from ..store.history import History
 from ..strategy.divergence import Trend
 from ..strategy.interface import LARGEST, Mix, Note, RunContext, Strategy, Updates
 from ..strategy.pacing import Pace, Pacer, draw
+from ..strategy.running_statistics import RunningStatistics
 
 _MOST_ROLLBACKS = 12
 
@@ -42,14 +43,18 @@ class Learner:
             state=stored.get("strategy", {}),
             note=note,
         )
+        self._statistics = RunningStatistics(
+            self._run, history.bundle.manifest, history.weights, stored.get("settled_by", [])
+        )
         strategy.start()
 
     def probe(self) -> Training | None:
         return self.strategy.probe(self._usual_training(), self._history.round)
 
     def training(self, probes: Updates) -> Training:
+        probes = self._statistics.without_small_devices(_in_name_order(probes))
         with np.errstate(all="ignore"):
-            return self.strategy.configure(self._usual_training(), _in_name_order(probes), self._history.round)
+            return self.strategy.configure(self._usual_training(), probes, self._history.round)
 
     def prepare(self, training: Training, updates: Updates) -> Prepared | None:
         """None if training has diverged."""
@@ -57,10 +62,12 @@ class Learner:
         if self._settings.guards and self._trend.has_run_away(loss, round):
             return None
         with np.errstate(all="ignore"):
-            mix = self._checked(self.strategy.aggregate(_in_name_order(updates), round))
-            if not np.abs(mix.b).max() < LARGEST / 1e3:
+            vetted = self._statistics.vet(_in_name_order(updates))
+            mix = self._checked(self.strategy.aggregate(vetted.updates, round))
+            b = self._statistics.mixed(mix, vetted)
+            if not np.abs(b).max() < LARGEST / 1e3:
                 return None
-            step = self._pacer.step(mix.b, training.rate, round)
+            step = self._pacer.step(b, training.rate, round)
             return Prepared(Entry(training.draw, self._run.encode(step, round)), mix.weights or {})
 
     def commit(self, entry: Entry, training: Training, updates: Updates, invited: int) -> None:
@@ -104,7 +111,12 @@ class Learner:
         return Mix(np.asarray(mix.b, np.float32), weights)
 
     def _save(self) -> None:
-        state = {"trend": vars(self._trend), "pace": vars(self._pacer.state), "strategy": self._run.state}
+        state = {
+            "trend": vars(self._trend),
+            "pace": vars(self._pacer.state),
+            "settled_by": self._statistics.settled_by,
+            "strategy": self._run.state,
+        }
         try:
             self._store.facts.strategy_state = state
         except TypeError as error:

@@ -57,7 +57,7 @@ class FedEBAPlus(_Aligning):
         if self._guards:
             stacked = stacked._replace(cohort=self._guards.with_rows_bounded(stacked.cohort))
         if self._is_unfair(stacked.cohort):
-            guide = self._fair_step(stacked)
+            guide = self._fair_step(stacked) * self.run.layout.per_segment(trained=1, statistics=0)
             if np.abs(guide).max() < LARGEST:
                 return replace(training, alpha=self.run.settings.alpha, guide=self.run.encode(guide, round, "guide"))
         else:

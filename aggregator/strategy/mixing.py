@@ -84,7 +84,4 @@ class WeightedMean(Strategy):
         if not self._guards:
             return Stacked(cohort, vectors, np.ones(len(vectors)))
         factors = self._guards.shortening(cohort, np.array([layout.norm(vector) for vector in vectors]))
-        if (last := layout.parts[-1]).block.role == "statistics":  # which the norm leaves out
-            lengths = np.array([np.linalg.norm(vector[last.b].astype(float)) for vector in vectors], np.float64)
-            factors = np.minimum(factors, self._guards.shortening(cohort, lengths))
         return Stacked(cohort, vectors, factors)

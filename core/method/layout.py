@@ -12,6 +12,7 @@ from . import seeds
 from .seeds import Floats
 
 ROLES = ("trained", "statistics", "frozen")
+FEWEST_STATISTICS_ROWS = 10  # statistics of fewer different rows would give those rows away, and are sent as zeros
 
 
 @dataclass(frozen=True)

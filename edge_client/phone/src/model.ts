@@ -10,6 +10,8 @@ declare const WASM_URL: string;
 env.wasm.wasmPaths = { wasm: WASM_URL };
 env.wasm.numThreads = 1; // threads have run iPhones out of memory
 
+const FEWEST_STATISTICS_ROWS = 10; // as in core/method/layout.py
+
 interface Manifest {
   format: number;
   name: string;
@@ -125,6 +127,8 @@ export class Model {
     };
     const guide = training.guide.length ? decode(training.guide, this.parts) : null;
     const drawn = batches(rows, Math.min(rows.length, this.manifest.batch_rows));
+    const [trained, seen] = [sizeOfB(trainedOf(this.parts)), new Set<string>()];
+    const rowSize = product(this.manifest.rows.shape);
     for (let index = 0; index < steps + Number(exactLoss); index++) {
       const [batch, step] = [drawn.next().value, new Float32Array(b.length)];
       losses.push(0);
@@ -136,6 +140,10 @@ export class Model {
         for (let j = 0; j < b.length; j++) step[j] += (gradient[j] * count) / batch.length;
       }
       if (index === steps) break;
+      for (const row of batch) {
+        // Rows are told apart by content, since a stuck sensor repeats one row.
+        if (trained < b.length && seen.size < FEWEST_STATISTICS_ROWS) seen.add(gathered(data.x, [row], rowSize).join());
+      }
       let squares = 0;
       for (const { block, b: at, k } of trainedOf(this.parts)) {
         for (let j = at; j < at + k; j++) {
@@ -144,9 +152,10 @@ export class Model {
           squares += block.s * step[j] ** 2;
         }
       }
-      const [factor, trained] = [clip ? Math.min(1, clip / Math.sqrt(squares)) : 1, sizeOfB(trainedOf(this.parts))];
+      const factor = clip ? Math.min(1, clip / Math.sqrt(squares)) : 1;
       for (let j = 0; j < b.length; j++) b[j] -= j < trained ? factor * step[j] : step[j];
     }
+    if (seen.size < FEWEST_STATISTICS_ROWS) b.fill(0, trained);
     const later = losses.slice(exactLoss ? steps : steps >> 1);
     return { b, rows: rows.length, loss: sum(later) / later.length, loss_before: losses[0] };
   }

@@ -114,9 +114,3 @@ def test_when_a_is_redrawn():
 
     assert draws() == [1, 2, 3, 4, 5, 6] and draws(redraw_every=0) == [1] * 6
     assert draws(redraw_every=2) == [1, 1, 3, 3, 5, 5] and draws(redraw_after=3) == [1, 1, 1, 4, 5, 6]
-
-
-def test_huge_statistics_are_shortened_too():
-    layout = Layout((Block(1), Block(1, role="statistics")))
-    updates = {"a": update([1, 0.1]), "b": update([1, 0.1]), "liar": update([1, 1e9])}
-    assert mixer([], layout).aggregate(updates, 0).b[1] == pytest.approx(0.15)
