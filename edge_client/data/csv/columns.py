@@ -9,24 +9,28 @@ from pathlib import Path
 from ....core.errors import UserError, check_known
 from ....core.rows import Columns
 from .cells import is_moment
-from .layout import Dialect, first_layout, key, mostly_numbers
+from .counters import counts_lines, is_clock, is_counter
+from .layout import Dialect, first_layout, key, mostly_numbers, numbered
 
 log = logging.getLogger(__name__)
 
 ROLES = ("device", "recording", "istest")
 _LABELS = ("label", "y", "target", "class")
 _TIME = re.compile(r"(date|time|datetime|timestamp|ts|unixtime|millis)\(?(s|ms|us|ns|utc)?\)?")
-_ROW_NAME = re.compile(r"[,;]*|id|index|row|rownames|unnamed:\d+")
+_ROW_NAME = re.compile(r"[,;]*|#|id|index|row|rownames|unnamed:\d+")
+_SERIAL_NUMBER = re.compile(r"(?<![a-z])(s/?n|serial)[ _]*(no|number)?[ _.:#=]*[a-z]*\d[\da-z-]*", re.I)
 
 
 def find_column(wanted: str | int, names: Sequence[str], path: str | Path) -> str:
-    """The column with that name or, failing that, that number from 1."""
+    """The column with that name or, failing that, that number from 1. Columns with no name are counted too."""
     wanted, named = str(wanted), [name for name in names if name]
     matches = [name for name in named if name == wanted] or [name for name in named if key(name) == key(wanted)]
+    if not matches and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        if not (name := names[int(wanted) - 1]):
+            raise UserError(f"Column {wanted} of {path} has no name. Name it in the header, or choose another.")
+        wanted, matches = name, [each for each in named if each == name]
     if len(matches) > 1:
         raise UserError(f"{path} has {len(matches)} columns named {wanted}. Rename all but one.")
-    if not matches and wanted.isdecimal() and 1 <= int(wanted) <= len(named):
-        return named[int(wanted) - 1]
     if not matches:
         raise UserError(f"{path} has no column {wanted!r}. Its columns are: {', '.join(named[:40])}.")
     return matches[0]
@@ -42,25 +46,15 @@ def choose_columns(
     missing: Sequence[str] = (),
     decimal: str = "",
 ) -> Columns:
-    """By default, the features are all columns of numbers but the label, times, row names and `ROLES`."""
+    """By default, the features are all columns of numbers but the label, times, counters, row names and `ROLES`."""
     layout, path = first_layout(files, str(label or "")), files[0]
     names = layout.names
     if decimal:
         check_known(decimal, ".,", "a decimal mark")
-    if label is None:
-        usual = [
-            name
-            for each in _LABELS
-            for name in names
-            if key(name) == each and (each != "y" or "x" not in map(key, names))
-        ]
-        if layout.has_header and not usual:
-            raise UserError(
-                f"Which column of {path} is to be predicted? Give --label: {', '.join(filter(None, names[:40]))}."
-            )
-        label = usual[0] if usual else names[-1]
-    label = find_column(label, names, path)
-    chosen, ignored, times = ([find_column(name, names, path) for name in given] for given in (features, ignore, time))
+    label = _usual_label(layout, path) if label is None else find_column(label, layout.written_names, path)
+    chosen, ignored, times = (
+        [find_column(name, layout.written_names, path) for name in given] for given in (features, ignore, time)
+    )
     if label in chosen:
         raise UserError(f"{label} is the label, so it cannot be a feature too. Take it out of --features.")
     markers = {marker.lower() for marker in missing}
@@ -72,14 +66,20 @@ def choose_columns(
         and not _ROW_NAME.fullmatch(key(name))
     }
     timely = [name for name, cells in free.items() if cells and (_TIME.fullmatch(key(name)) or is_moment(cells[0]))]
-    if not times and timely:
+    numeric = [name for name, cells in free.items() if name not in timely and mostly_numbers(cells)]
+    clocks = [name for name in numeric if is_clock(name, free[name], is_first=name == names[0])]
+    counters = [name for name in numeric if is_counter(name, free[name], is_first=name == names[0])]
+    if not chosen:
+        # With nothing else to learn from, the label is meant as a function of the count or the time.
+        chosen = [name for name in numeric if name not in (*clocks, *counters)] or numeric
+        if left := [name for name in numeric if name not in chosen]:
+            log.warning("Left out, as they count lines or time: %s. --features names columns.", ", ".join(left))
+        if left := [name for name in free if name not in (*timely, *numeric)]:
+            log.warning("Left out, as they begin with text or nothing: %s. --features names columns.", ", ".join(left))
+    if not times:
         # A date and a clock are one time between them; any other time stands alone.
         pairs = (pair for pair in permutations(timely, 2) if is_moment(" ".join(free[name][0] for name in pair)))
-        times = next(pairs, timely[:1])
-    if not chosen:
-        chosen = [name for name, cells in free.items() if name not in timely and mostly_numbers(cells)]
-        if left := [name for name in free if name not in (*timely, *chosen)]:
-            log.warning("Left out, as they begin with text or nothing: %s. --features names columns.", ", ".join(left))
+        times = next(pairs, [name for name in (*timely, *clocks) if name not in chosen][:1])
     if not chosen:
         raise UserError(f"{path} has no column of numbers besides {label}. Name the inputs with --features.")
     return Columns(
@@ -92,15 +92,44 @@ def choose_columns(
     )
 
 
+def _usual_label(layout: Dialect, path: str) -> str:
+    if not layout.has_header:
+        return layout.names[-1]
+    keys = list(map(key, layout.names))
+    for usual in _LABELS:
+        if usual in keys and not (usual == "y" and "x" in keys):  # beside x, y is an axis
+            return find_column(layout.names[keys.index(usual)], layout.names, path)
+    listed = ", ".join(filter(None, layout.names[:40]))
+    raise UserError(f"Which column of {path} is to be predicted? Give --label: {listed}.")
+
+
 def named(layout: Dialect, columns: Columns, path: str) -> tuple[str, ...]:
     """A file's columns in the bundle's words. Where it or the sample has no header, they go by their places."""
-    numbered = columns.header and columns.header == tuple(str(at + 1) for at in range(len(columns.header)))
-    if layout.has_header and not numbered:
-        return layout.names
-    for header in (columns.header, tuple(filter(None, columns.header))):
-        if len(layout.names) == len(header):
-            return header
+    header = columns.header
+    if layout.has_header and not (header and header == numbered(len(header))):
+        return _with_the_samples_serial_numbers(layout.names, header)
+    if len(layout.names) == len(header):
+        return header
+    ends_empty = not layout.has_header and len(layout.names) < layout.width == len(header)
+    if ends_empty and (header[0] or counts_lines(layout.column(0))):
+        return header
+    if len(layout.names) == len(without_row_names := tuple(filter(None, header))):
+        return without_row_names
     raise UserError(
-        f"{path} has {len(layout.names)} columns, the model's sample had {len(columns.header)}, and one of them has "
+        f"{path} has {len(layout.names)} columns, the model's sample had {len(header)}, and one of them has "
         "no header to match them by. Give both a header, or the same columns."
     )
+
+
+def _with_the_samples_serial_numbers(names: tuple[str, ...], header: tuple[str, ...]) -> tuple[str, ...]:
+    """Loggers put their serial numbers into column names. Names that differ only in these are matched in order."""
+    ours, theirs = set(map(key, header)), set(map(key, names))
+    unmatched: dict[str, list[str]] = {}
+    for name in header:
+        if key(name) not in theirs:
+            unmatched.setdefault(key(_SERIAL_NUMBER.sub("#", name)), []).append(name)
+    renamed = []
+    for name in names:
+        alike = [] if key(name) in ours else unmatched.get(key(_SERIAL_NUMBER.sub("#", name)))
+        renamed.append(alike.pop(0) if alike else name)
+    return tuple(renamed)
