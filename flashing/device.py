@@ -1,7 +1,6 @@
 """What the user asks for one device, checked before anything is written."""
 
 import hashlib
-import json
 import re
 import typing
 from collections.abc import Mapping
@@ -13,17 +12,22 @@ from ..core.errors import UserError, check_known
 from ..core.files import PathLike
 from ..core.mqtt.address import check_name
 from ..core.protocol.schema import parse
+from ..edge_client.data.csv.cells import Cells, is_number
 from ..edge_client.service.kit import Options
 
 WIFI_PASSWORD_VARIABLE = "EDGEMAPO_WIFI_PASSWORD"
 OPTIONS = {name: hint for name, hint in typing.get_type_hints(Options).items() if name not in ("data", "format")}
 _HOSTNAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _PUBLIC_KEY = re.compile(r"(ssh|ecdsa|sk)-\S+ AAAA[A-Za-z0-9+/=]+( .*)?")
 
 
 @dataclass(frozen=True)
 class DeviceSetup:
-    """`data` is copied into the kit; `data_path` is where data will be on the device. `options` are the client's."""
+    """The device's part of `data` goes into the kit; `data_path` is where data will be on the device.
+
+    `options` are the client's.
+    """
 
     name: str
     data: PathLike | None = None
@@ -95,9 +99,25 @@ def _typed(name: str, value: Any) -> Any:
     try:
         parse(Options, {name: value})
     except ValueError as error:
-        try:
-            value = json.loads(str(value).lower())
-        except ValueError:
+        if OPTIONS[name] not in (int, float):
+            if not isinstance(value, str):
+                raise
+            value = value.strip().lower()
+        elif (value := _number(name, str(value))) is None:
             raise error from None
         parse(Options, {name: value})
     return value
+
+
+def _number(name: str, text: str) -> float | None:
+    """A number as people and spreadsheets write it, such as 72,5 or 2.0 or 20%. None if it is not one."""
+    text = text.strip().removesuffix("%" if name.endswith("_percent") else "").strip()
+    if not is_number(text) or text.isalpha():
+        return None
+    if _THOUSANDS.fullmatch(text):
+        if OPTIONS[name] is int and not text.endswith("000"):  # with decimals it would not be whole
+            return int(re.sub("[.,]", "", text))
+        if OPTIONS[name] is int or "," in text:
+            raise ValueError("its mark may be for decimals or for thousands")
+    number = Cells([text], missing=(), decimal="").number(text)
+    return int(number) if OPTIONS[name] is int and number.is_integer() else number

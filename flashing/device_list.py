@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 COLUMNS = ("name", "target", "data", "data_path", "hostname", "wifi", "wifi_password", "wifi_country", "ssh_key")
 _NOTES = ("notes", "remarks", "comment")  # for people, and ignored
+_SEPARATORS = ",;\t|"
+_HEAD_CHARACTERS = 4096
 _TOTAL = re.compile(r"(grand |sub-?)?totals?( devices)?:?( \d+)?|sum:?", re.IGNORECASE)
 
 
@@ -51,18 +53,51 @@ def read_list(path: Path) -> list[dict[str, str]]:
     return list(devices.values())
 
 
+def is_device_list(path: Path) -> bool:
+    """Whether a file that was given as data is such a list, even one with a mistake in it."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = file.read(_HEAD_CHARACTERS).splitlines()
+    for line in lines:
+        headings = {_column(cell.strip(' "')) for cell in re.split(f"[{_SEPARATORS}]", line)} - {""}
+        if "name" in headings:
+            # Data may well have columns called name, data and target, but then it has others too.
+            return bool(headings & {"wifi_password", "ssh_key", "data_path"}) or headings <= {
+                *COLUMNS,
+                *OPTIONS,
+                *_NOTES,
+            }
+    return False
+
+
 def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The headings and the numbered rows below them. The separator is the one that makes `name` a heading."""
     try:
         text = path.read_text("utf-8-sig")
-        readings = [list(csv.reader(io.StringIO(text), delimiter=separator)) for separator in ",;\t|"]
+        for separator in _SEPARATORS:
+            exact, rows = (
+                list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=skip))
+                for skip in (False, True)
+            )
+            for index, cells in enumerate(rows):
+                if "name" in (header := list(map(_column, cells))):
+                    if len(exact) == len(rows):
+                        rows = [_meant(*pair, header=exact[index]) for pair in zip(exact, rows, strict=True)]
+                    return header, list(enumerate(rows, 1))[index + 1 :]
     except UnicodeError, csv.Error:
         raise UserError(f"{path} is not CSV in UTF-8. Save it as 'CSV UTF-8'.") from None
-    for rows in readings:
-        for index, cells in enumerate(rows):
-            if "name" in (header := list(map(_column, cells))):
-                return header, list(enumerate(rows, 1))[index + 1 :]
     raise UserError(f"{path} has no name column. Start it with a row of headings, such as: name,data")
+
+
+def _meant(exact: list[str], skipped: list[str], *, header: list[str]) -> list[str]:
+    """A row's cells, from its readings with and without the spaces after separators.
+
+    Spaces are layout if the headings have them too, or if every cell does. A stray one may be part of a password.
+    """
+    if any(heading.endswith(" ") for heading in header[:-1]):  # columns that are lined up
+        return [cell.strip() for cell in skipped]
+    is_spaced = any(heading.startswith(" ") for heading in header[1:])
+    is_spaced |= all(cell.startswith(" ") for cell in exact[1:] if cell)
+    return skipped if is_spaced or any(cell.lstrip().startswith('"') for cell in exact) else exact
 
 
 def _column(heading: str) -> str:

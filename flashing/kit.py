@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import os
 import shutil
 import tarfile
 import zipfile
@@ -13,12 +12,13 @@ from pathlib import Path
 from typing import IO
 
 from .. import core
-from ..core.errors import UserError
 from ..core.files import file_sha256, replacing
 from ..core.mqtt.credential import Credential
 from ..edge_client.service.kit import CREDENTIAL_FILE, OPTIONS_FILE, Options
+from .data.selection import DeviceData
 from .device import DeviceSetup
-from .on_device.install import DATA_FOLDER, FORMAT, MANIFEST_FILE, SYSTEM_FILE
+from .on_device.handover import DATA_FOLDER
+from .on_device.install import FORMAT, MANIFEST_FILE, SYSTEM_FILE
 from .wheels import Platform, wheels
 
 Kit = dict[str, bytes | Path]
@@ -29,28 +29,24 @@ def on_device(name: str) -> bytes:
     return files(f"{__package__}.on_device").joinpath(name).read_bytes()
 
 
-def client_files(device: DeviceSetup, credential: Credential) -> Kit:
+def client_files(device: DeviceSetup, credential: Credential, data: DeviceData | None) -> Kit:
     """What a device needs whatever its system: our code, its credential, its options and its data."""
     kit: Kit = {"edgemapo.zip": _code(), CREDENTIAL_FILE: credential.to_json().encode()}
     # Only the options that were given, so that an upgrade keeps the others.
     options = {**device.options, "format": Options.format}
-    if device.data is not None:
-        source = Path(os.path.abspath(device.data))
-        options["data"] = place = f"{DATA_FOLDER}/{source.name}"
-        found = [source] if source.is_file() else sorted(path for path in source.rglob("*") if path.is_file())
-        if not found:
-            raise UserError(f"There is no data at {source}. For data that will be on the device, use --data-path.")
-        kit |= {Path(place, path.relative_to(source)).as_posix(): path for path in found}
+    if data is not None:
+        options["data"] = f"{DATA_FOLDER}/{data.place}"
+        kit |= {f"{DATA_FOLDER}/{name}": path for name, path in data.files.items()}
     elif device.data_path is not None:
         options["data"] = device.data_path
     return kit | {OPTIONS_FILE: json.dumps(options, indent=1).encode()}
 
 
-def linux_kit(device: DeviceSetup, credential: Credential, platform: Platform) -> Kit:
+def linux_kit(device: DeviceSetup, credential: Credential, data: DeviceData | None, platform: Platform) -> Kit:
     """The client's files, with wheels and an installer for a Debian-like system."""
-    kit = client_files(device, credential)
+    kit = client_files(device, credential, data)
     kit |= {f"wheels/{wheel.name}": wheel for wheel in wheels(platform, device.options.get("engine", Options.engine))}
-    kit |= {name: on_device(name) for name in ("install.py", "system.py", "edgemapo.service")}
+    kit |= {name: on_device(name) for name in ("install.py", "handover.py", "system.py", "edgemapo.service")}
     kit[SYSTEM_FILE] = json.dumps(device.system_settings(), indent=1).encode()
     manifest = {
         "format": FORMAT,

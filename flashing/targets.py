@@ -12,7 +12,9 @@ from ..core.files import replacing
 from ..core.mqtt.credential import Credential
 from ..core.outputs import check_output
 from . import boot
+from .data.selection import DeviceData
 from .device import DeviceSetup
+from .folder import KitFolder
 from .kit import Kit, archive_bytes, linux_kit, size_bytes, write_archive, write_files
 from .on_device.install import MANIFEST_FILE
 from .partitions import InImage, Mounted, boot_extent, copy_image
@@ -20,6 +22,7 @@ from .ssh import Host
 from .wheels import DEFAULT_PYTHON, Platform
 
 _BOOT_LABELS = ("bootfs", "system-boot")
+_ERASED_BYTES = 1 << 20
 _SPARE_BYTES = 1 << 19  # for whole clusters, and for the first boot's log
 
 
@@ -29,6 +32,7 @@ class Request:
 
     device: DeviceSetup
     credential: Credential
+    data: DeviceData | None = None
     python: str | None = None
     machine: str | None = None
 
@@ -36,17 +40,21 @@ class Request:
         if not (python := self.python or python):
             raise UserError("The card does not show its Python. Add --python 3.11 for Bookworm, or 3.13 for Trixie.")
         platform = Platform(python, self.machine or machine)
-        return platform, linux_kit(self.device, self.credential, platform)
+        return platform, linux_kit(self.device, self.credential, self.data, platform)
 
 
 @dataclass(frozen=True)
 class FlashPlan:
+    """`data_files` are the names of the data files in the kit. With `data_is_cut`, other devices' rows are left out."""
+
     destination: str
     system: str
     platform: Platform
     kit_bytes: int
     next_step: str
     write: Callable[[], None]
+    data_files: tuple[str, ...] = ()
+    data_is_cut: bool = False
 
 
 def plan(target: str, request: Request, *, out: Path | None = None, ssh_config: Path | None = None) -> FlashPlan:
@@ -68,16 +76,7 @@ def plan(target: str, request: Request, *, out: Path | None = None, ssh_config: 
 def _folder(folder: Path, request: Request) -> FlashPlan:
     platform, kit = request.kit(DEFAULT_PYTHON)
     _check_room(folder, _free_bytes(folder), size_bytes(kit))
-
-    def write() -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o700)
-        # The manifest goes first, so that an interrupted folder is still known as a kit.
-        write_files({MANIFEST_FILE: kit[MANIFEST_FILE]} | kit, folder)
-        for wheel in folder.glob("wheels/*.whl"):
-            if f"wheels/{wheel.name}" not in kit:
-                wheel.unlink()
-
+    write = KitFolder(folder, kit, request.device.name).write
     step = "Copy the folder to the device, and there run: sudo python3 install.py"
     return FlashPlan(str(folder), "a plain folder", platform, size_bytes(kit), step, write)
 
@@ -96,7 +95,7 @@ def _card(card: Mounted, request: Request) -> FlashPlan:
         raise UserError(f"{card} is read-only. Unlock the card, or mount it for writing.")
 
     def write() -> None:
-        (card.folder / boot.ARCHIVE).unlink(missing_ok=True)  # there may be no room for two
+        _erase(card.folder / boot.ARCHIVE)  # first, since there may be no room for two
         with replacing(card.folder / boot.ARCHIVE, 0o600) as file:
             write_archive(kit, file)
         write_files(edits, card.folder)
@@ -122,6 +121,7 @@ def _image(image: Path, out: Path, request: Request) -> FlashPlan:
             staged = Path(name).absolute()
             with replacing(aside := staged / "card.img", 0o600) as file:
                 copy_image(image, file)
+            _erase_in_image(InImage(aside, start, str(out)), staged)
             with (staged / boot.ARCHIVE).open("wb") as archive:
                 write_archive(kit, archive)
             write_files(edits, staged)
@@ -139,6 +139,26 @@ def _is_flashed(image: Path) -> bool:
     except UserError:
         return False
     return InImage(image, start, str(image)).size_bytes(boot.ARCHIVE) is not None
+
+
+def _erase(archive: Path) -> None:
+    """FAT leaves a deleted file's bytes readable, and an earlier kit may be another device's."""
+    if archive.exists():
+        with archive.open("r+b") as file:
+            for _ in range(archive.stat().st_size // _ERASED_BYTES):
+                file.write(bytes(_ERASED_BYTES))
+            file.write(bytes(archive.stat().st_size % _ERASED_BYTES))
+            file.flush()
+            os.fsync(file.fileno())
+        archive.unlink()
+
+
+def _erase_in_image(partition: InImage, scratch: Path) -> None:
+    """mtools cannot write in place, so an earlier kit is replaced by zeros that fill all the free space."""
+    if (old_bytes := partition.size_bytes(boot.ARCHIVE)) is not None:
+        with (zeros := scratch / "zeros").open("wb") as file:
+            file.truncate(partition.free_bytes() + old_bytes)
+        partition.write(boot.ARCHIVE, zeros)
 
 
 def _boot_changes(card: boot.Partition, request: Request) -> tuple[boot.System, Platform, Kit, dict[str, bytes]]:

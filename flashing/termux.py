@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import shlex
 import zipfile
 from importlib.metadata import files
@@ -9,21 +10,24 @@ from importlib.metadata import files
 from ..core.errors import UserError
 from ..core.mqtt.credential import Credential
 from ..edge_client.service.kit import CREDENTIAL_FILE
+from .data.selection import DeviceData
 from .device import DeviceSetup
 from .kit import Kit, client_files, on_device
+from .on_device.handover import DATA_FOLDER
 
 _PURE_LIBRARIES = ("msgpack", "paho-mqtt")  # msgpack falls back to Python without its extension
 
 
-def termux_kit(device: DeviceSetup, credential: Credential) -> Kit:
+def termux_kit(device: DeviceSetup, credential: Credential, data: DeviceData | None) -> Kit:
     """The client's files, the libraries that need no compiler, and `install.sh`."""
     if device.options.get("engine", "onnx") != "onnx":
         raise UserError("Termux has no package of ExecuTorch. Leave out --set engine.")
-    kit = client_files(device, credential)
-    kit |= {"libraries.zip": _libraries()}
+    kit = client_files(device, credential, data)
+    kit["data.json"] = json.dumps([name for name in kit if name.startswith(f"{DATA_FOLDER}/")]).encode()
+    kit |= {"libraries.zip": _libraries(), "handover.py": on_device("handover.py")}
     kit |= {name: on_device(f"termux-{name}") for name in ("service.sh", "install.sh")}
     # Not the options or the data, which the phone's owner may change.
-    fixed = (CREDENTIAL_FILE, "edgemapo.zip", "libraries.zip", "service.sh", "install.sh")
+    fixed = (CREDENTIAL_FILE, "edgemapo.zip", "libraries.zip", "handover.py", "service.sh", "install.sh")
     sums = [f"{hashlib.sha256(c).hexdigest()}  {n}\n" for n, c in kit.items() if n in fixed and isinstance(c, bytes)]
     return kit | {"SHA256SUMS": "".join(sums).encode()}
 
@@ -32,7 +36,8 @@ def install_command(url: str, public_key_pin: str) -> str:
     """`-k` skips the authorities that the phone knows; curl still refuses any key but the pinned one."""
     pin = "sha256//" + public_key_pin.removeprefix("sha256//")
     download = shlex.join(["curl", "-fsSk", "--pinnedpubkey", pin, "-o", "kit.tar", url])
-    return f'cd "$(mktemp -d)" && {download} && tar xmf kit.tar && rm kit.tar && sh install.sh'
+    install = "tar xmf kit.tar && rm kit.tar && sh install.sh"
+    return f'd=$(mktemp -d) && cd "$d" && {download} && {install} && cd && rm -r "$d"'
 
 
 def _libraries() -> bytes:

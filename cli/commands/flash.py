@@ -3,7 +3,8 @@
 import getpass
 import os
 import sys
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,8 @@ from ..options import Json
 if TYPE_CHECKING:
     from ...flashing.targets import FlashPlan
 
+_MOST_FILES_SHOWN = 20
+
 
 def _refuse(options: Mapping[str, object], target: str) -> None:
     for option, value in options.items():
@@ -22,11 +25,23 @@ def _refuse(options: Mapping[str, object], target: str) -> None:
             raise UserError(f"{option} does nothing for {target}. Leave it out.")
 
 
+def _show_data(name: str, files: Sequence[str], *, is_cut: bool) -> None:
+    """Every file or, where there are many, how many each folder has."""
+    shown = files
+    if len(files) > _MOST_FILES_SHOWN:
+        folders = Counter(file.rpartition("/")[0] for file in files)
+        shown = [f"{folder}/ ({count:,} files)" for folder, count in folders.items()]
+    heading = f"Data in the kit, with only the rows of {name}" if is_cut else "Data in the kit"
+    print(f"{heading}: {', '.join(shown) or 'none'}", flush=True)
+
+
 def _flash_termux(fleet: Path, name: str, *, data: Path | None, options: dict[str, str], out: Path | None) -> None:
     from ... import flash_termux
     from ..display.phones import show_termux_install
 
-    show_termux_install(flash_termux(fleet=fleet, name=name, data=data, options=options, out=out), out)
+    install = flash_termux(fleet=fleet, name=name, data=data, options=options, out=out)
+    show_termux_install(install, out)
+    _show_data(name, install.data_files, is_cut=install.data_is_cut)
 
 
 def _flash_phone(fleet: Path, name: str, *, host: str | None, expires_min: float | None, as_json: bool) -> None:
@@ -74,7 +89,8 @@ def flash(
 
     def show(name: str, plan: FlashPlan) -> None:
         what = f"{name} to {plan.destination}: {plan.system}, {plan.platform}, {plan.kit_bytes / 1e6:.1f} MB."
-        print(f"Would flash {what}" if dry_run else f"Flashed {what} {plan.next_step}", flush=True)
+        print(f"Would flash {what}" if dry_run else f"Flashed {what} {plan.next_step}")
+        _show_data(name, plan.data_files, is_cut=plan.data_is_cut)
 
     if not all("=" in option for option in options or []):
         raise UserError("--set takes a key and a value, as in --set threads=2.")

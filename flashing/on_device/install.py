@@ -2,7 +2,6 @@
 
 import argparse
 import compileall
-import hashlib
 import json
 import os
 import platform
@@ -14,16 +13,24 @@ from pathlib import Path
 from typing import Any
 
 if __package__:
-    from . import system
+    from . import handover, system
 else:
+    import handover  # pyright: ignore[reportMissingImports]
     import system  # pyright: ignore[reportMissingImports]
 
 FORMAT = 1
-MANIFEST_FILE, SYSTEM_FILE, DATA_FOLDER = "kit.json", "system.json", "data"
+MANIFEST_FILE, SYSTEM_FILE = "kit.json", "system.json"
 USER = "edgemapo"
 PYTHON = "/usr/bin/python3"  # one found on PATH may be in a home folder, out of the service's reach
 KIT = Path(__file__).resolve().parent
 PROGRAM, SETTINGS, DATA = Path("/opt/edgemapo"), Path("/etc/edgemapo"), Path("/srv/edgemapo")
+PLACES = handover.Places(
+    settings=SETTINGS,
+    data=DATA,
+    default_data=DATA / "data.npz",
+    state=Path("/var/lib/edgemapo"),
+    set_aside=Path("/srv/edgemapo-set-aside"),
+)
 SENSOR_GROUPS = ("video", "i2c")  # vcgencmd, and power monitors on the I2C bus; anyone may read hwmon
 
 
@@ -39,9 +46,8 @@ def check(manifest: dict[str, Any]) -> None:
             f"Flash again with --python {python} --machine {machine}."
         )
     for name, expected in manifest["sha256"].items():
-        with (KIT / name).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != expected:
-                sys.exit(f"error: {name} in the kit is damaged. Flash again.")
+        if handover.sha256(KIT / name) != expected:
+            sys.exit(f"error: {name} in the kit is damaged. Flash again.")
 
 
 def unpack(names: list[str], engine: str) -> Path:
@@ -61,7 +67,7 @@ def unpack(names: list[str], engine: str) -> Path:
 
 def kept_options() -> dict[str, Any]:
     installed = SETTINGS / "client.json"
-    return json.loads(installed.read_bytes()) if installed.exists() else {"data": str(DATA / "data.npz")}
+    return json.loads(installed.read_bytes()) if installed.exists() else {}
 
 
 def chosen_engine(names: list[str]) -> str:
@@ -90,22 +96,13 @@ def install_program(new: Path) -> None:
 
 
 def install_settings(names: list[str]) -> None:
-    """Options and data that this kit does not bring stay as they are."""
     for folder in (SETTINGS, DATA):
         folder.mkdir(0o750, parents=True, exist_ok=True)
         shutil.chown(folder, group=USER)
-    installed, options = SETTINGS / "client.json", json.loads((KIT / "client.json").read_bytes())
-    if data := [name for name in names if name.startswith(f"{DATA_FOLDER}/")]:
-        aside = DATA / ".new"
-        shutil.rmtree(aside, ignore_errors=True)
-        for name in data:
-            (aside / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(KIT / name, aside / name)
-        place = DATA / Path(options["data"]).name
-        replace(aside / options["data"], place)
-        shutil.rmtree(aside)
-        options["data"] = str(place)
-    system.write(installed, json.dumps(kept_options() | options, indent=1), 0o640, group=USER)
+    if handover.former_name(KIT, PLACES):
+        system.succeeds("systemctl", "stop", "edgemapo.service")  # or it would write its state again
+    options = handover.hand_over(KIT, names, PLACES)
+    system.write(SETTINGS / "client.json", json.dumps(options, indent=1), 0o640, group=USER)
     system.write(SETTINGS / "credential.json", (KIT / "credential.json").read_text(), 0o640, group=USER)
 
 

@@ -28,19 +28,10 @@ python -P -c 'import edgemapo.edge_client.client, edgemapo.edge_client.engine.on
 sh "$source/service.sh" stop
 if [ "$source" != "$kit" ]; then
     mkdir -p "$kit"
-    # Options and data that this kit does not give stay as they were.
-    python -P - "$kit/client.json" "$source/client.json" >"$root/client.json" <<'END'
-import json, os, sys
-print(json.dumps({k: v for path in filter(os.path.exists, sys.argv[1:]) for k, v in json.load(open(path)).items()}))
-END
-    if [ -d "$source/data" ]; then
-        rm -rf "$kit/data"
-        cp -R "$source/data" "$kit/data"
-    fi
-    for file in credential.json edgemapo.zip libraries.zip install.sh service.sh SHA256SUMS; do
+    python -P "$source/handover.py" "$source" "$root"
+    for file in credential.json edgemapo.zip libraries.zip handover.py install.sh service.sh SHA256SUMS; do
         cp "$source/$file" "$kit/$file"
     done
-    mv "$root/client.json" "$kit/client.json"
 fi
 
 launcher() {
@@ -50,5 +41,6 @@ launcher() {
 mkdir -p "$HOME/.termux/boot"
 launcher "$HOME/.termux/boot/edgemapo" start
 launcher "$PREFIX/bin/edgemapo" '"$@"'
+cd "$root" # the client outlives the folder that it was installed from
 sh "$kit/service.sh" start
 echo "Installed. Check it with 'edgemapo doctor'. To start at boot, install the Termux:Boot app and open it once."

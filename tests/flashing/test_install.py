@@ -34,7 +34,7 @@ def test_firstrun_installs_the_kit_and_takes_its_secrets_off_the_card(tmp_path, 
     else:
         root.run("ln", "-sf", "/bin/true", "/usr/sbin/NetworkManager")
     (data := tmp_path / "Zoë's $(data)").mkdir()
-    (data / "a: b?.csv").write_text("rows")
+    (data / "a: b?.csv").write_text("a,label\n1,2\n")
     options = ["--python", root.python, "--machine", platform.machine(), "--data", data, "--ssh-key", ssh_key]
     options += ["--hostname", "kitchen", "--wifi", SSID, "--wifi-country", "fr"]
     environment = os.environ | {"EDGEMAPO_WIFI_PASSWORD": PASSWORD}
@@ -67,9 +67,23 @@ def test_firstrun_installs_the_kit_and_takes_its_secrets_off_the_card(tmp_path, 
     assert "video" in root.run("id", "edgemapo")
     as_service = ["setpriv", "--reuid=edgemapo", "--regid=edgemapo", "--init-groups"]
     place = json.loads(root.run(*as_service, "cat", "/etc/edgemapo/client.json"))["data"]
-    assert root.run(*as_service, "cat", f"{place}/a: b?.csv") == "rows"
+    assert root.run(*as_service, "cat", f"{place}/a: b?.csv") == "a,label\n1,2\n"
     assert "--kit" in root.run(*as_service, "edgemapo", "client", "--help")
     assert (root / "etc/systemd/system/multi-user.target.wants/edgemapo.service").is_symlink()
+
+
+def test_a_device_that_is_flashed_under_another_name_keeps_nothing_of_the_first(tmp_path, fleet, card, root):
+    def install(name, **data):
+        flash(card("bookworm"), fleet=fleet, name=name, python=root.python, machine=platform.machine(), **data)
+        root.run("bash", "/boot/firmware/firstrun.sh")
+        assert f"as {name}" in (log := (tmp_path / "bootfs/edgemapo-first-boot.log").read_text()), log
+
+    (data := tmp_path / "alice.csv").write_text("a,label\n1,2\n")
+    install("alice", data=data)
+    root.run("sh", "-c", "mkdir -p /var/lib/edgemapo; touch /var/lib/edgemapo/client.log /srv/edgemapo/mine.txt")
+    install("bob")
+    assert os.listdir(root / "srv/edgemapo") == ["mine.txt"] and not os.listdir(root / "var/lib/edgemapo")
+    assert "alice" not in root.run("sh", "-c", "cat /etc/edgemapo/*")
 
 
 def test_a_failed_first_boot_leaves_a_log_and_no_secret(fleet, card, root):
@@ -99,13 +113,13 @@ def test_ssh_installs_and_upgrades_a_device_that_then_trains(
 
     until(listening)
     target = f"ssh://root@127.0.0.1:{port}"
-    flash(target, fleet=fleet, name="pi", data=data_file, options={"threads": 2}, ssh_config=config)
+    flash(target, fleet=fleet, name="ann", data=data_file, options={"threads": 2}, ssh_config=config)
     credential = (root / "etc/edgemapo/credential.json").read_text()
     root.run("install", "-d", "-o", "edgemapo", "/var/lib/edgemapo")
     (state := root / "var/lib/edgemapo/kept").touch()
     (stale := root / "opt/edgemapo/lib/edgemapo/stale.py").touch()
 
-    flash(target, fleet=fleet, name="pi", ssh_config=config)
+    flash(target, fleet=fleet, name="ann", ssh_config=config)
 
     assert state.exists() and not stale.exists() and not list((root / "var/tmp").glob("edgemapo.*"))
     assert (root / "etc/edgemapo/credential.json").read_text() == credential
@@ -116,4 +130,4 @@ def test_ssh_installs_and_upgrades_a_device_that_then_trains(
     rounds = ["--rounds", 2, "--min-devices", 1, "--json"]
     result = run("serve", bundle.path, "--fleet", fleet, "--out", tmp_path / "run", *rounds)
     report = json.loads(result.stdout)
-    assert report["rounds"] == 2 and report["devices"]["pi"]["model_digest"] == report["model_digest"]
+    assert report["rounds"] == 2 and report["devices"]["ann"]["model_digest"] == report["model_digest"]

@@ -42,7 +42,7 @@ def test_all_that_goes_into_a_kit_compiles(oldest_python):
 def test_a_kit_imports_whole_and_trains(oldest_python, fleet, bundle, data_file, processes, tmp_path):
     kit, lib = tmp_path / "kit", tmp_path / "lib"
     where = {"python": PYTHONS[0], "machine": platform.machine()}
-    flash(kit, fleet=fleet, name="pi", data=data_file, options={"engine": "executorch"}, **where)
+    flash(kit, fleet=fleet, name="ann", data=data_file, options={"engine": "executorch"}, **where)
     for path in (kit / "edgemapo.zip", *kit.glob("wheels/*")):
         with zipfile.ZipFile(path) as archive:
             archive.extractall(lib)
@@ -57,5 +57,5 @@ def test_a_kit_imports_whole_and_trains(oldest_python, fleet, bundle, data_file,
     client = processes.spawn([oldest_python, "-S", "-m", "edgemapo.edge_client", "client", *options], cwd=lib)
     assert client.wait(200) == 0 and aggregator.wait(60) == 0
     result = report(tmp_path / "run")
-    assert result["devices"]["pi"]["updates"] == 3
-    assert result["devices"]["pi"]["model_digest"] == result["model_digest"]
+    assert result["devices"]["ann"]["updates"] == 3
+    assert result["devices"]["ann"]["model_digest"] == result["model_digest"]

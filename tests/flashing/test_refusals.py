@@ -63,6 +63,34 @@ def test_the_wifi_key_is_that_of_ieee_802_11i():
     assert wifi["key"] == "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"
 
 
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("max_temperature_c", "72,5", 72.5),
+        ("max_temperature_c", "7.25E+01", 72.5),
+        ("shunt_ohms", "0,100", 0.1),
+        ("shunt_ohms", ".1", 0.1),
+        ("threads", "2,00", 2),
+        ("threads", "02", 2),
+        ("memory_budget_mib", "1,024", 1024),
+        ("memory_budget_mib", "2 000", 2000),
+        ("min_battery_percent", "30 %", 30),
+        ("engine", "ONNX", "onnx"),
+    ],
+)
+def test_options_are_read_as_people_write_them(key, text, value):
+    (read,) = client_options({key: text}).values()
+    assert read == value and type(read) is type(value)
+
+
+@pytest.mark.parametrize(
+    ("key", "text"), [("threads", "2,5"), ("threads", "true"), ("memory_budget_mib", "2.000"), ("shunt_ohms", "1,500")]
+)
+def test_a_doubtful_number_is_refused(key, text):
+    with pytest.raises(UserError, match=f"{key} cannot be"):
+        client_options({key: text})
+
+
 def test_options_take_their_fields_types():
     assert client_options({"threads": "2"}) == client_options({"threads": 2}) == {"threads": 2}
 
@@ -72,6 +100,9 @@ def test_options_take_their_fields_types():
     [
         'name,data_path,wifi\na,/d.npz,"Café; 1,2"\nb,,\n',
         '\ufeffOur Pis\r\n\r\nName; Data Path ;Wi-Fi;\r\n a ;/d.npz;"Café; 1,2";\r\n;;;\r\nb\r\n',
+        'name, data_path, wifi\na, /d.npz, "Café; 1,2"\nb, ,\n',
+        'name,data_path,wifi\na, /d.npz, "Café; 1,2"\nb\n',
+        "name | wifi       | data_path\na    | Café; 1,2  | /d.npz\nb    |            |\n",
         "NAME\tDATA-PATH\tWIFI\tNotes\na\t/d.npz\tCafé; 1,2\tby the door\nb",
         'name,data_path,wifi\na,/d.npz,"Café; 1,2"\nb,,\n,,\nTotal,2,,9\n,,\n',
         'notes,name,data_path,wifi\n,a,/d.npz,"Café; 1,2"\ntotal loss of the last card,b\nGrand total:,2',
@@ -94,7 +125,7 @@ def test_only_a_closing_total_is_left_out(tmp_path, text):
         ("name\na\nA", "row 3.*repeated"),
         ("name,hostnme\na,b", "Did you mean hostname"),
         ("name,wifi\na,b,c", "row 2.*no heading"),
-        ("name, wifi\na, home", "row 2.*space"),
+        ("name,wifi,wifi_password\na,home, secret12", "row 2.*space"),
         ("a,b", "no name column"),
         ("name\n", "no device"),
     ],

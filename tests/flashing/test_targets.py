@@ -7,6 +7,7 @@ import sys
 import tarfile
 import zipfile
 
+import numpy as np
 import pytest
 import yaml
 
@@ -94,7 +95,8 @@ def test_an_image_is_copied_and_can_be_flashed_again(tmp_path, fleet, card, pack
         (tmp_path / "os.img.xz").write_bytes(lzma.compress(source.read_bytes(), preset=0))
         source = tmp_path / "os.img.xz"
     before = source.read_bytes()
-    flash(source, fleet=fleet, name="first", out=tmp_path / "first.img")
+    (data := tmp_path / "first.csv").write_text("a,label\n" + "1.5,of the first device\n" * 50_000)
+    flash(source, fleet=fleet, name="first", data=data, out=tmp_path / "first.img")
     flash(tmp_path / "first.img", fleet=fleet, name="pi", out=(out := tmp_path / "my pi.img"))
 
     def read(name):
@@ -104,7 +106,15 @@ def test_an_image_is_copied_and_can_be_flashed_again(tmp_path, fleet, card, pack
         assert json.load(kit.extractfile("credential.json"))["password"] == Fleet(fleet).credential("pi").password
     assert read("cmdline.txt").count(b"systemd.run=") == read("firstrun.sh").count(b"edgemapo-first-boot.sh") == 1
     assert source.read_bytes() == before and out.read_bytes().endswith(b"the root partition")
+    assert b"of the first device" not in out.read_bytes()
     assert out.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_card_s_earlier_kit_is_overwritten_before_it_is_deleted(tmp_path, fleet, card):
+    flash(boot := card("bookworm"), fleet=fleet, name="alice")
+    with (boot / "edgemapo-kit.tar").open("rb") as earlier:
+        flash(boot, fleet=fleet, name="bob")
+        assert set(earlier.read()) == {0}
 
 
 def test_a_full_card_is_refused(tmp_path, fleet, card):
@@ -122,7 +132,7 @@ def test_a_dry_run_changes_nothing(tmp_path, fleet, card):
 
 
 def test_a_list_gives_each_device_its_own_kit(tmp_path, fleet):
-    (tmp_path / "a.npz").write_text("rows")
+    np.savez(tmp_path / "a.npz", x=np.ones((4, 2)), y=np.arange(4))
     (devices := tmp_path / "list.csv").write_text("name,data,threads\na,a.npz,\nb,,4\n")
     with pytest.raises(UserError, match="Two devices"):
         flash(tmp_path / "kits", fleet=fleet, device_list=devices)

@@ -1,0 +1,1 @@
+"""Which of the user's data goes into a device's kit."""

@@ -1,0 +1,161 @@
+"""A kit's data: the files that the client's own reader would read, cut down to the device's rows."""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import UserError
+from ...core.files import PathLike
+from ...edge_client.data.csv.layout import Dialect, find_layout, first_layout, key
+from ...edge_client.data.source import read_table, survey
+from ...edge_client.data.table import Array, Table
+from . import own_rows
+from .foreign import Screen, check_named_for, kind_of_table, sign_of_project
+
+_FEWEST_SHARED_COLUMNS = 2  # a feature and a label
+
+
+@dataclass(frozen=True)
+class DeviceData:
+    """`place` is the file or folder that the client is to read. `files` gives the content of each name from there on.
+
+    With `is_cut`, the data named the owner of each row, and `files` hold only this device's.
+    """
+
+    place: str
+    files: Mapping[str, Path]
+    is_cut: bool = False
+
+
+def select_data(data: PathLike, *, name: str, others: Collection[str], scratch: Path) -> DeviceData:
+    """What `name` gets of `data`. `others` are the other devices' names. Cut-down copies are made in `scratch`."""
+    source = Path(os.path.abspath(data))
+    if not source.exists():
+        raise UserError(f"There is no data at {source}. For data that will be on the device, use --data-path.")
+    kind, found = survey(source)
+    files = _screened(source, list(map(Path, found)), are_tables=kind == "csv")
+    if source.is_dir() and kind != "npy":
+        _check_not_a_project(source, files, name, left_out=sorted(set(map(Path, found)).difference(files)))
+    scratch = Path(tempfile.mkdtemp(dir=scratch))
+    if kind == "npz":
+        return _npz(source, name, scratch)
+    if kind == "npy":
+        return _npy(source, files, name, scratch)
+    if kind == "csv":
+        return _csv(source, files, name, others, scratch)
+    read_table(source)
+    # An image's own folder is its class, which may well be called kitchen.
+    check_named_for(name, others, source, sorted({file.relative_to(source).parent.parent for file in files}))
+    return DeviceData(source.name, {_name_in_kit(file, source): file for file in files})
+
+
+def _screened(source: Path, found: list[Path], *, are_tables: bool) -> list[Path]:
+    """What is plainly not data is left out. It is an error if that leaves nothing, or if a link leads to it."""
+    screen, objections = Screen(source), {}
+    for file in found:
+        objection = screen.objection(file)
+        is_linked = source.is_dir() and file.resolve() != source.resolve() / file.relative_to(source)
+        if objection and is_linked:
+            raise UserError(f"{file} {objection}. Remove the link, or if it is this device's data, copy it there.")
+        if not objection and are_tables and (kind := kind_of_table(file)):
+            objection = f"is {kind}"
+        if objection:
+            objections[file] = objection
+    if len(objections) == len(found):
+        raise UserError(
+            f"{found[0]} {objections[found[0]]}, so it does not go into a kit. Give --data the device's own file."
+        )
+    return [file for file in found if file not in objections]
+
+
+def _check_not_a_project(source: Path, files: list[Path], name: str, *, left_out: list[Path]) -> None:
+    """In a folder where people work, a single data file is the device's. Of several, any may be another's."""
+    if sign := sign_of_project(source) or next(iter(left_out), None):
+        candidates = sorted({*files, *source.glob("[!.]*.np[yz]")})
+        if len(candidates) > 1:
+            raise UserError(
+                f"{source} holds {sign.relative_to(source)}, so it is not one device's data, and it has several data "
+                f"files, such as {candidates[0].relative_to(source)} and {candidates[1].relative_to(source)}. "
+                f"Give --data the file of {name}, or a folder with only its data."
+            )
+
+
+def _name_in_kit(file: Path, source: Path) -> str:
+    return file.relative_to(source.parent).as_posix()
+
+
+def _rows_of(table: Table, name: str, source: Path) -> Array:
+    if table.device is None:
+        return np.arange(len(table.x))
+    if name not in (owners := table.owners()):
+        raise own_rows.no_rows_error(name, source, owners)
+    return owners[name]
+
+
+def _npz(source: Path, name: str, scratch: Path) -> DeviceData:
+    table = read_table(source)
+    with zipfile.ZipFile(source) as archive:
+        members = archive.infolist()
+    arrays = own_rows.arrays_read(table, [member.filename.removesuffix(".npy").lower() for member in members])
+    if table.device is None and len(arrays) == len(members):
+        return DeviceData(source.name, {source.name: source})
+    copy = scratch / source.name
+    own_rows.write_npz(arrays, _rows_of(table, name, source), copy, compression=members[0].compress_type)
+    return DeviceData(source.name, {source.name: copy}, is_cut=table.device is not None)
+
+
+def _npy(source: Path, files: list[Path], name: str, scratch: Path) -> DeviceData:
+    """The arrays go together in a folder, even if the user named x.npy."""
+    table, folder = read_table(source), source if source.is_dir() else source.parent
+    stored = {file.stem.lower(): file for file in folder.glob("*.npy")}
+    rows, contents = _rows_of(table, name, source), {}
+    for array, values in own_rows.arrays_read(table, stored).items():
+        if (content := stored[array]) not in files:
+            raise UserError(f"{content} is a link to a file that does not go into a kit. Copy the array there.")
+        if table.device is not None:
+            with (content := scratch / content.name).open("wb") as file:
+                own_rows.write_npy(values, rows, file)
+        contents[_name_in_kit(stored[array], folder)] = content
+    return DeviceData(folder.name, contents, is_cut=table.device is not None)
+
+
+def _csv(source: Path, files: list[Path], name: str, others: Collection[str], scratch: Path) -> DeviceData:
+    first_layout(list(map(str, files)))  # an error if no file has rows
+    layouts = {file: layout for file in files if (layout := find_layout(str(file)))}
+    owned = [file for file, layout in layouts.items() if own_rows.device_column(layout, file) is not None]
+    if owned and (unowned := [file for file in layouts if file not in owned]):
+        raise UserError(
+            f"{owned[0]} has a device column and {unowned[0]} has none, so it is not known whose that is. "
+            "Give the column to every file, or give --data one file."
+        )
+    _check_one_table(layouts)
+    if not owned:
+        if source.is_dir():
+            check_named_for(name, others, source, [file.relative_to(source) for file in layouts])
+        return DeviceData(source.name, {_name_in_kit(file, source): file for file in layouts})
+    contents, owners = {}, set()
+    for number, (file, layout) in enumerate(layouts.items()):
+        copy = scratch / str(number)
+        owners |= (here := own_rows.write_csv(name, file, layout, copy, is_log=source.is_dir()))
+        if name in here:
+            contents[_name_in_kit(file, source)] = copy
+    if not contents:
+        raise own_rows.no_rows_error(name, source, owners)
+    return DeviceData(source.name, contents, is_cut=True)
+
+
+def _check_one_table(layouts: Mapping[Path, Dialect]) -> None:
+    """A client reads every file of a folder by the same columns, so a file about something else is not data."""
+    headers = {file: set(map(key, each.names)) - {"", "device"} for file, each in layouts.items() if each.has_header}
+    first = next(iter(headers), None)
+    for file, names in headers.items():
+        if first and file != first and len(names & headers[first]) < _FEWEST_SHARED_COLUMNS:
+            raise UserError(
+                f"{first} and {file} have different columns, so they are not logs of one device. "
+                "Give --data one file, or move the other away."
+            )
