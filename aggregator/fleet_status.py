@@ -29,6 +29,7 @@ class StatusKeeper:
 
     def __init__(self, fleet: Fleet, members: dict[str, Member]) -> None:
         self._members, self._saved_at, self._saved = members, 0.0, _sightings(fleet)
+        self._fleet = fleet
         self._said: dict[str, tuple[object, ...]] = {}
         self._heard_at: dict[str, float] = {}
         self._unsaved: dict[str, Sighting] = {}
@@ -43,10 +44,11 @@ class StatusKeeper:
         for name, member in self._members.items():
             if member.heard_at is None:
                 continue
-            said = member.state, member.reason, member.health
+            said = member.state, member.reason, member.findings, member.health
             if exactly or said != self._said.get(name) or member.heard_at - self._heard_at[name] > _SAVE_CONTACT_S:
                 self._said[name], self._heard_at[name] = said, member.heard_at
                 facts: dict[str, Any] = {"state": member.state, "reason": member.reason}
+                facts["findings"] = list(member.findings)
                 if health := member.health:
                     facts |= {"version": health.version, "board": health.board, "rows": health.rows}
                     facts |= {"last_crash": health.crash or None, "log": health.log}
@@ -70,7 +72,8 @@ class StatusKeeper:
     def _flush(self) -> None:
         """The rounds do not depend on it, so a failure is logged and tried again."""
         try:
-            self._store.save(self._unsaved)
+            # A device that was revoked or forgotten meanwhile must not be written back.
+            self._store.save({name: each for name, each in self._unsaved.items() if self._fleet.is_enrolled(name)})
             self._unsaved, self._failing = {}, False
         except UserError as error:
             if not self._failing:
@@ -79,7 +82,7 @@ class StatusKeeper:
 
 
 def status(folder: PathLike) -> dict[str, dict[str, Any]]:
-    """Each device's state, last contact, version, board, rows of data and last crash."""
+    """Each device's state, last contact, version, board, rows of data, last crash, and findings about its data."""
     fleet = Fleet(folder)
     revoked, sightings, result = set(fleet.revoked()), _sightings(fleet), {}
     for name in sorted({*fleet.names(), *revoked}):
@@ -89,11 +92,15 @@ def status(folder: PathLike) -> dict[str, dict[str, Any]]:
 
 
 def logs(folder: PathLike, name: str) -> str:
-    """The end of the device's own log, as it last sent it."""
-    sighting = _sightings(Fleet(folder))[check_name(name)]
+    """The device's recent warnings and crashes, and what stands now. The full text is only in its own log."""
+    fleet = Fleet(folder)
+    sighting = _sightings(fleet)[check_name(name)]
+    if name in fleet.revoked():
+        return f"{name} is revoked, so what it reported has been erased."
     if sighting.last_contact is None:
         raise UserError(
             f"No device {name} has reached this fleet. Check the name in `edgemapo fleet status`, "
             "then run `sudo edgemapo doctor` on the device."
         )
-    return sighting.log
+    standing = [f"At its last contact: {finding}" for finding in sighting.findings]
+    return "\n".join(filter(None, [*standing, sighting.log])) or sighting.reason or "It has reported nothing."

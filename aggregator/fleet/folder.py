@@ -19,6 +19,7 @@ from ...core.files import PathLike, read_record, write_file
 from ...core.mqtt.address import AGGREGATOR, PREFIX, Address, check_name, is_loopback
 from ...core.mqtt.credential import Credential
 from ..brokers.config import AUTHORITY, CERTIFICATE, KEY, password_hash, read_hashes, write_access, write_config
+from ..store.sightings import open_sightings
 from .plugs import Plug
 
 FORMAT = 1
@@ -87,15 +88,38 @@ class Fleet:
             self._path(credential.name).with_suffix(".revoked").unlink(missing_ok=True)
         self.write_access(changed={credential.name for credential in credentials})
 
+    def is_enrolled(self, name: str) -> bool:
+        return self._path(name).exists()
+
     def revoke(self, name: str) -> None:
-        """Its open invitations go too, or one of them would let it back in."""
+        """Shut a device out, and erase its log, crash and reason. Its name and last contact stay in the status."""
+        if self._withdraw_invitations(name) and not self.is_enrolled(name):
+            return
+        self._require(name)
+        self._shut_out(name)
+        with open_sightings(self.folder) as sightings:
+            sightings.erase_troubles(name)
+
+    def forget(self, name: str) -> None:
+        """Shut a device out, and erase it from the status. The runs that it took part in are not changed."""
+        mark, was_invited = self._path(name).with_suffix(".revoked"), self._withdraw_invitations(name)
+        if self.is_enrolled(name):
+            self._shut_out(name)
+        with open_sightings(self.folder) as sightings:
+            if not (was_invited or mark.exists() or name in sightings.by_device()):
+                self._require(name)
+            sightings.forget(name)
+        mark.unlink(missing_ok=True)  # last, so that the command can be repeated if it fails
+
+    def _withdraw_invitations(self, name: str) -> bool:
+        """One of them would let it back in. False if it had none."""
         pattern = self.invitation_path(name, "?" * 64)
         invitations = list(pattern.parent.glob(pattern.name))
         for path in invitations:
             path.unlink(missing_ok=True)
-        if invitations and not self._path(name).exists():
-            return
-        self._require(name)
+        return bool(invitations)
+
+    def _shut_out(self, name: str) -> None:
         self._plug_path(name).unlink(missing_ok=True)
         self._path(name).with_suffix(".revoked").touch()
         self._path(name).unlink()
@@ -146,7 +170,7 @@ class Fleet:
         return sorted(file.removesuffix(suffix) for file in files if file.endswith(suffix) and file[0] != ".")
 
     def _require(self, name: str) -> None:
-        if not self._path(name).exists():
+        if not self.is_enrolled(name):
             raise UserError(f"The fleet has no device {name}. `edgemapo fleet status` lists them.")
 
     def _plug_path(self, name: str) -> Path:

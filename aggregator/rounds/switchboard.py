@@ -73,7 +73,7 @@ class Switchboard:
             self._member(name).account = account
         self.exchange: Exchange | None = None
         self._unheard, self._connected_s = set[str](), 0
-        self._noted: defaultdict[str, set[object]] = defaultdict(set)  # by device, the findings that are events
+        self._noted: defaultdict[str, set[object]] = defaultdict(set)  # by device, what is an event already
         self._opened_at = self._poll_at = self._look_at = self._ticked_at = 0.0
 
     def names(self, *states: str) -> list[str]:
@@ -139,8 +139,7 @@ class Switchboard:
                     member.count_messages(now, -1)
                     self._on_fetch(member, message)
                 case Health():
-                    member.health = health = troubles.in_our_words(message)
-                    member.account.version, member.account.board = health.version, health.board
+                    self._on_health(member, message)
                 case None:
                     member.count_messages(now, -1)
                 case _:
@@ -255,13 +254,22 @@ class Switchboard:
             self._invite([member])
 
     def _hear_troubles(self, member: Member, status: Status) -> None:
-        rows, noted = self._history.bundle.manifest.rows, self._noted[member.name]
-        member.reason, findings = troubles.reason(status, rows, member.health), troubles.findings(status)
+        rows, findings = self._history.bundle.manifest.rows, troubles.findings(status)
+        member.reason = troubles.reason(status, rows, member.health)
         member.findings = tuple(notices.describe(finding, rows) for finding in findings)
         for finding, sentence in zip(findings, member.findings, strict=True):
-            if notices.subject(finding) not in noted and len(noted) < MOST_NOTICES:
-                noted.add(notices.subject(finding))
-                self.note(member.name, finding.kind, sentence)
+            self._note_once(member, notices.subject(finding), finding.kind, sentence)
+
+    def _on_health(self, member: Member, health: Health) -> None:
+        if troubles.is_from_old_client(health):
+            self._note_once(member, "old client", "old client", troubles.UPGRADE)
+        member.health = health = troubles.in_our_words(health)
+        member.account.version, member.account.board = health.version, health.board
+
+    def _note_once(self, member: Member, subject: object, kind: str, detail: str) -> None:
+        if subject not in (noted := self._noted[member.name]) and len(noted) < MOST_NOTICES:
+            noted.add(subject)
+            self.note(member.name, kind, detail)
 
     def _on_answer(self, member: Member, answer: Answer, now: float) -> None:
         exchange, stamp = self.exchange, answer.stamp

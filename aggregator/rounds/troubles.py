@@ -7,8 +7,8 @@ from ...core.protocol.messages import MOST_NOTICES, EnergySource, Health, Notice
 from ...core.rows import Rows
 
 UPGRADE = (
-    "Its client is too old to say why without quoting its data. Read its own log with `sudo edgemapo doctor`. "
-    "To upgrade it, flash it again; on a phone, reload the page."
+    "Its client is an old one, whose messages can quote its data, so they are discarded. To upgrade it, flash it "
+    "again; on a phone, reload the page. Until then, read client.log in its state folder."
 )
 _BROWSER = "browser"  # a phone page's version
 
@@ -30,9 +30,13 @@ def findings(status: Status) -> list[Notice]:
     return list(filter(notices.concerns_data, map(notices.checked, said)))
 
 
+def is_from_old_client(health: Health) -> bool:
+    return bool(health.log or health.crash)
+
+
 def in_our_words(health: Health) -> Health:
     """With `crash` and `log` written from the notices, and the names cut to what we store."""
-    if health.log or health.crash:
+    if is_from_old_client(health):
         crash, log = "It has crashed. See `fleet logs`." if health.crash else "", UPGRADE
     else:
         crash = _dated(health.last_crash, "%Y-%m-%d %H:%M") if health.last_crash else ""

@@ -28,7 +28,17 @@ from edgemapo.core.mqtt.address import down_topic, packet_bytes, up_topic
 from edgemapo.core.mqtt.credential import Credential
 from edgemapo.core.mqtt.link import KEEPALIVE_S, Link, Traffic
 from edgemapo.core.protocol import messages
-from edgemapo.core.protocol.messages import Announcement, ClassCounts, Departure, Health, Span, Status, Training, Usage
+from edgemapo.core.protocol.messages import (
+    Announcement,
+    ClassCounts,
+    Departure,
+    Health,
+    Notice,
+    Span,
+    Status,
+    Training,
+    Usage,
+)
 from edgemapo.edge_client.data.table import Dataset
 from edgemapo.edge_client.device import Device
 from edgemapo.edge_client.trainer import Scored, Trained
@@ -96,7 +106,7 @@ class _StandIn:
         return self._data
 
     def health(self) -> Health:
-        return Health(VERSION, _BOARD, len(self._data.x), log=f"2026-01-01 09:00:00 Started edgemapo on {_BOARD}.")
+        return Health(VERSION, _BOARD, len(self._data.x), journal=(Notice("started", time=int(time.time())),))
 
     def switch(self, activity: str, catch_up_bytes: int = 0) -> None:
         self._catch_up_bytes += catch_up_bytes

@@ -48,6 +48,16 @@ def revoke(name: Name, fleet: FleetOption = _HERE) -> None:
 
 
 @app.command()
+def forget(name: Name, fleet: FleetOption = _HERE) -> None:
+    """Shut a device out, and erase it from the fleet's status."""
+    from ...aggregator.fleet.folder import Fleet
+
+    (opened := Fleet(fleet)).forget(name)
+    text = f"Forgot {name}. The runs that it took part in keep its name, its figures and what it taught their models."
+    _say_removed(text, external=opened.facts.external)
+
+
+@app.command()
 def plug(
     name: Name,
     kind: Annotated[str, typer.Option(help="tasmota, shelly1 (Gen1) or shelly2 (Gen2 and later).")] = "",
@@ -108,7 +118,7 @@ def status(fleet: FleetOption = _HERE, json: Json = False) -> None:
 
 @app.command()
 def logs(name: Name, fleet: FleetOption = _HERE) -> None:
-    """Show the end of a device's log, as it last sent it."""
+    """Show a device's recent warnings and crashes. Their full text stays on the device."""
     from ...aggregator.fleet_status import logs
 
     print(printable(logs(fleet, name)))

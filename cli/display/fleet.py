@@ -17,6 +17,8 @@ def show_status(devices: dict[str, dict[str, Any]], as_json: bool) -> None:
     table = Table("Device", "State", "Last contact", "Version", "Rows", "Last crash", box=box.SIMPLE_HEAD)
     for name, device in devices.items():
         state = ": ".join(filter(None, (device["state"], device["reason"])))
+        findings = [finding for finding in device["findings"] if finding not in state]
+        state = "\n".join([state, *findings])
         cells = (name, state, _ago(device["last_contact"]), device["version"], device["rows"], device["last_crash"])
         table.add_row(*(printable("-" if cell is None else str(cell)) for cell in cells))
     Console(markup=False, highlight=False).print(table if devices else "No device has been flashed yet.")
