@@ -1,7 +1,6 @@
 """A real device: the protocol, driven by MQTT and the clock. Training runs here, off the network's thread."""
 
 import dataclasses
-import os
 import random
 import time
 from contextlib import ExitStack, closing
@@ -11,7 +10,7 @@ from typing import TypedDict, Unpack
 
 from ..core.errors import UserError
 from ..core.files import PathLike
-from ..core.mqtt.address import Address, check_name, down_topic, up_topic
+from ..core.mqtt.address import Address, down_topic, up_topic
 from ..core.mqtt.link import Connection, Delivery, Link
 from ..core.protocol import messages
 from ..core.protocol.messages import Departure
@@ -23,7 +22,7 @@ from .engine.loading import load_engine
 from .meters.energy import find_meter
 from .meters.meter import Meter
 from .meters.sensors import Sensors
-from .service.health import Journal
+from .service.health import Journal, default_state_folder
 from .service.kit import Engine, Options, read_kit
 from .service.watchdog import Watchdog
 from .service.workspace import LocalWorkspace
@@ -78,7 +77,7 @@ def client(
     load_engine(options.engine)
     if data:
         summary(data)  # a wrong file is named now, not when a run begins
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "edgemapo", check_name(name))
+    home = default_state_folder(name)
     boot, up = random.SystemRandom().getrandbits(32), up_topic(address.prefix, name)
     link, watchdog = device_link(address, name, wait_s, Delivery(up, messages.encode(Departure(boot)))), Watchdog()
     with ExitStack() as stack:

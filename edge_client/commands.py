@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parsers["doctor"].add_argument
     add("--kit", metavar="DIR", default=argparse.SUPPRESS, help="the kit to check (default: the installed one)")
     add("--data", metavar="FILE", help="the rows to check (default: the kit's)")
+    add("--state", metavar="DIR", help="the client's state folder, which holds its log (default: the usual one)")
     add("--json", action="store_true", help="print only JSON")
     add = commands.add_parser("profile", help="Test MAPO's memory claim on this device.").add_argument
     add("bundle", metavar="BUNDLE", help="a file from `edgemapo export`")

@@ -18,6 +18,7 @@ from ..core.mqtt.credential import Credential
 from ..core.mqtt.lookup import candidates
 
 INSTALLED_KIT = "/etc/edgemapo"
+_INSTALLED_STATE = "/var/lib/edgemapo"
 _WAIT_S = 5.0
 _NEEDED_BYTES = 100 << 20
 _RELEASED = 1_798_761_600  # 2027-01-01: no right clock is earlier
@@ -31,7 +32,9 @@ class Finding(NamedTuple):
     text: str
 
 
-def doctor(kit: PathLike = INSTALLED_KIT, *, data: PathLike | None = None) -> list[Finding]:
+def doctor(
+    kit: PathLike = INSTALLED_KIT, *, data: PathLike | None = None, state: PathLike | None = None
+) -> list[Finding]:
     """Check this machine, the way to its fleet, and its data. A running client is off the broker for a moment."""
     findings = [_finding("architecture", _architecture)]
     if not findings[0].passed:
@@ -43,6 +46,7 @@ def doctor(kit: PathLike = INSTALLED_KIT, *, data: PathLike | None = None) -> li
         credential, options = read_kit(kit)
     except UserError as error:
         return [*findings, Finding("kit", False, str(error))]
+    findings += _log(state or (_INSTALLED_STATE if Path(kit) == Path(INSTALLED_KIT) else None), credential.name)
     findings.append(_finding("engine", lambda: _engine(options.engine)))
     energy = energy_finding(options.meter, options.shunt_ohms)
     return [*findings, _finding("data", lambda: _data(data or options.data)), energy, *_network(credential)]
@@ -59,6 +63,14 @@ def _architecture() -> str:
     if sys.maxsize < 2**32:  # a 32-bit system can run on a 64-bit kernel, so uname would mislead
         raise UserError("This is a 32-bit system, for which there is no ONNX Runtime. Install the 64-bit OS.")
     return f"{platform.machine()}, Python {platform.python_version()}"
+
+
+def _log(state: PathLike | None, name: str) -> list[Finding]:
+    """The full text of what the aggregator hears only as notices."""
+    from .service.health import default_state_folder, latest_trouble
+
+    entries = latest_trouble(Path(state or default_state_folder(name))).splitlines()
+    return [Finding("log", None, entry) for entry in entries]
 
 
 def _engine(engine: str) -> str:

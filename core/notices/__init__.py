@@ -17,7 +17,7 @@ again, so warn at each reading, even of rows that come from a cache.
 """
 
 from .catalogue import LABEL, READ_MORE, concerns_data, describe, subject
-from .making import checked, collecting, notice, notice_of, place, warn
+from .making import checked, collecting, in_public, notice, notice_of, place, warn
 
 __all__ = [
     "LABEL",
@@ -26,6 +26,7 @@ __all__ = [
     "collecting",
     "concerns_data",
     "describe",
+    "in_public",
     "notice",
     "notice_of",
     "place",

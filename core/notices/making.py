@@ -2,6 +2,7 @@
 
 import builtins
 import errno
+import importlib.resources
 import logging
 import operator
 import re
@@ -10,14 +11,16 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from typing import SupportsIndex
 
 from ..errors import DeclinedError, ExplainedError
 from ..protocol.messages import Notice
-from .catalogue import SENTENCES, slots
+from .catalogue import SENTENCES, describe, slots
 
 _PACKAGE = Path(__file__).parents[2]
+_DEVICE_FILE = re.compile(r"(core|edge_client)(/[a-z0-9_]{1,40}){1,4}\.py")
 _ERROR_NAMES = frozenset(
     [name for name, kind in vars(builtins).items() if isinstance(kind, type) and issubclass(kind, BaseException)]
     + ["UserError", "PeerError", "DeclinedError", *errno.errorcode.values(), *signal.Signals.__members__]
@@ -48,11 +51,21 @@ def notice_of(error: BaseException, otherwise: str = "error") -> Notice:
     return Notice(otherwise, error=_error_name(error), place=next(filter(None, reversed(places)), ""))
 
 
+def in_public(error: BaseException) -> str:
+    """A sentence about the error that may leave the device."""
+    return describe(checked(notice_of(error)))
+
+
 def place(file: str, line: int) -> str:
     """As in `core/rows.py:12`, or nothing for a file that is not a device's own code."""
     name = file.removeprefix(f"{_PACKAGE}/")
-    is_ours = re.fullmatch(r"(core|edge_client)(/[a-z0-9_]{1,40}){1,4}\.py", name) and (_PACKAGE / name).is_file()
-    return f"{name}:{line}" if is_ours else ""
+    return f"{name}:{line}" if _DEVICE_FILE.fullmatch(name) and _exists(name) else ""
+
+
+@lru_cache
+def _exists(name: str) -> bool:
+    """In Termux, our code runs from a zip file."""
+    return importlib.resources.files("edgemapo").joinpath(name).is_file()
 
 
 def checked(notice: Notice) -> Notice:

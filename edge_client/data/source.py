@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ...core.errors import UserError
 from ...core.files import PathLike
+from ...core.notices import notice
 from ...core.rows import Rows
 from .arrays import read_npy, read_npz, unmapped
 from .table import Table
@@ -36,7 +37,7 @@ def survey(path: PathLike) -> tuple[Kind, list[str]]:
         with path.open("rb") as file:
             return "npz" if suffix == ".npz" or file.read(4) == b"PK\3\4" else "csv", [str(path)]
     if not path.is_dir():
-        raise UserError(f"There is no data file at {path}. Check the path.")
+        raise UserError(f"There is no data file at {path}. Check the path.", notice=notice("no data"))
     names = []
     for folder, below, files in os.walk(path, followlinks=True):
         below[:] = [name for name in below if not name.startswith((".", "__MACOSX"))]

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from ...core.bundle import Bundle, graph_member
 from ...core.errors import UserError, check_known, install_hint
+from ...core.notices import notice
 from ..data.table import Array
 
 _ADAPTERS = {"onnx": ("onnx", "OnnxGraph"), "executorch": ("executorch", "ExecuTorchGraph")}
@@ -37,7 +38,7 @@ def check_graph(bundle: Bundle, name: str, engine: str) -> None:
     check_known(engine, ENGINES, "an engine")
     if graph_member(engine, name) not in bundle.manifest.sha256:
         fix = f"Export it with --engine {engine} and use a preset's layout, or give this device another engine."
-        raise UserError(f"The bundle has no {name} graph for the engine {engine}. {fix}")
+        raise UserError(f"The bundle has no {name} graph for the engine {engine}. {fix}", notice=notice("no graph"))
 
 
 def load_graph(bundle: Bundle, name: str, threads: int = 1, engine: str = "onnx") -> Graph:

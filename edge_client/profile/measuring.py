@@ -24,10 +24,12 @@ def profile(
     model: str | None = None,
     memory_budget_mib: int = 0,
     on_wait: Callable[[], None] = lambda: None,
+    explain: Callable[[DeclinedError], str] = str,
 ) -> dict[str, Any]:
     """Measure inference, MAPO at each k that the bundle offers, and plain SGD, each in a fresh process.
 
     Where PyTorch is installed it is measured too, if the model is built in or `model` is its `file.py:function`.
+    `explain` words the reason why a case was skipped.
     """
     opened = Bundle(bundle)
     manifest, cases, skipped = opened.manifest, list[Case](), {}
@@ -44,7 +46,7 @@ def profile(
             check_memory(sum(computed.values()), memory_budget_mib)
             measured = _measure([f"edgemapo.{module}", str(opened.path), argument], on_wait)
         except DeclinedError as error:
-            skipped[name] = str(error)
+            skipped[name] = explain(error)
             continue
         layout, runtime = manifest.layouts.get(name), measured["runtime_bytes"]
         held = {f"{part}_bytes": computed[part] for part in ("weights", "a", "b")}

@@ -2,6 +2,7 @@
 
 import faulthandler
 import logging
+import os
 import platform
 import re
 import sys
@@ -15,6 +16,7 @@ from typing import Self
 
 from ...core import VERSION, notices
 from ...core.errors import UserError
+from ...core.mqtt.address import check_name
 from ...core.protocol.messages import Health, Notice
 from .outbox import Outbox
 
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _LOG_BYTES = 64 << 10
 _CRASH_LETTERS, _MOST_UNWRITTEN = 300, 20
+_ENTRIES_SHOWN = 5
 _FAULTS = {
     "Aborted": "SIGABRT",
     "Segmentation fault": "SIGSEGV",
@@ -41,6 +44,17 @@ def file_text(path: Path) -> str:
 
 def board(root: Path = Path("/")) -> str:
     return file_text(root / "proc/device-tree/model") or f"{platform.system()} {platform.machine()}"
+
+
+def default_state_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "edgemapo", check_name(name))
+
+
+def latest_trouble(folder: Path) -> str:
+    """The first line of the last few warnings and crashes in a state folder's log. They may quote the data."""
+    text = "\n".join(file_text(folder / name) for name in ("client.log.1", "client.log"))
+    entries = re.findall(r"(?m)^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (?!Started edgemapo).*", text)
+    return "\n".join(entries[-_ENTRIES_SHOWN:])
 
 
 class _LogFile(RotatingFileHandler):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ...core.bundle import Bundle
 from ...core.errors import DeclinedError, UserError
+from ...core.notices import in_public
 from ...core.protocol.messages import Announcement, Health
 from ...core.rows import Rows
 from ..data.local_rows import LocalRows
@@ -83,7 +84,7 @@ class LocalWorkspace:
 
         # No `model` is given, so nothing that the aggregator names is run: at most a built-in model.
         budget_mib = self._options.memory_budget_mib
-        return json.dumps(profile(bundle.path, memory_budget_mib=budget_mib, on_wait=self._on_step))
+        return json.dumps(profile(bundle.path, memory_budget_mib=budget_mib, on_wait=self._on_step, explain=in_public))
 
     def _for_whoever_can_act(self, error: Exception) -> Exception:
         return DeclinedError(str(error)) if self._unattended else error

@@ -54,6 +54,6 @@ status)
     exit 1
     ;;
 supervise) supervise ;;
-doctor) exec python -P -m edgemapo.edge_client "$@" --kit "$kit" ;;
+doctor) exec python -P -m edgemapo.edge_client "$@" --kit "$kit" --state "$root/state" ;;
 *) exec python -P -m edgemapo.edge_client "$@" ;;
 esac

@@ -82,7 +82,7 @@ def test_a_device_waits_for_room_for_the_bundle_then_trains_on_with_a_full_card(
     client, card = start_on(disk, trial), disk.view / "state"
     trial.serve()
     assert "no room for the bundle, 0.1 MB. Free 0.1 MB in" in until(lambda: reason(trial), 60)
-    assert "Sitting out" in until(lambda: logs(trial.carrier.folder, "ann"))  # though the card took no line of it
+    assert until(lambda: "no room" in logs(trial.carrier.folder, "ann"))  # though the card took no line of it
     assert not (card / "client.log").read_text()
     disk.free()
     trial.advance()

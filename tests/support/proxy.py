@@ -11,6 +11,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port, self.bytes, self.connections = self._listener.getsockname()[1], {"up": 0, "down": 0}, 0
         self.on_down = lambda: None  # called before each piece goes down, which waits for it
+        self.on_up = lambda data: None
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -47,6 +48,8 @@ class Proxy:
                     break
                 if direction == "down":
                     self.on_down()
+                else:
+                    self.on_up(data)
                 sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

@@ -56,9 +56,11 @@ def test_status_and_logs_tell_why_a_device_is_not_training(fleet, bundle, data_f
     aggregator.wait()
     devices = json.loads(run("fleet", "status", "--fleet", fleet.folder, "--json").stdout)
     assert devices["ann"]["version"] == VERSION and devices["ann"]["state"] == "offline"
-    assert "Aborted" in devices["ann"]["last_crash"] and devices["bo"]["last_contact"] is None
+    assert "SIGABRT" in devices["ann"]["last_crash"] and devices["bo"]["last_contact"] is None
     assert "never seen" in run("fleet", "status", "--fleet", fleet.folder).stdout
-    assert "Sitting out: There is no data file" in run("fleet", "logs", "ann", "--fleet", fleet.folder).stdout
+    logs = run("fleet", "logs", "ann", "--fleet", fleet.folder).stdout
+    assert "There is no data file" in logs and "edgemapo doctor" in logs and "later.npz" not in logs
+    assert any("later.npz" in each.text for each in doctor(kit, state=kit / "state") if each.check == "log")
 
 
 def test_mosquitto_is_restarted_and_never_orphaned(fleet, bundle, data_file, processes, tmp_path):
