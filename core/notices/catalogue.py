@@ -23,6 +23,7 @@ _ABOUT_DATA = {
     "out of range": "Its values in {column} lie far outside the sample's range. It trains on. Check the unit.",
     "out of range, sitting out": "Its values in {column} lie far outside the sample's range. Check the unit.",
     "files skipped": "It skipped {files} file(s) that it cannot read.",
+    "images damaged": "It left out {files} damaged image(s).",
     "lines skipped": "It skipped {lines} damaged line(s).",
     "no data": "There is no data file where it looks.",
     "unreadable file": "It cannot read a data file. Save the rows as CSV UTF-8, .npz or images.",

@@ -4,51 +4,30 @@ import logging
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from ...core.errors import UserError
 from ...core.files import PathLike
-from ...core.notices import notice
+from ...core.notices import notice, warn
 from ...core.rows import Rows
 from .arrays import read_npy, read_npz, unmapped
+from .folders import Kind, contents, describe_skipped
 from .table import Table
 
 if TYPE_CHECKING:
     from .csv.logs import Logs
+    from .images.folder import ImageFolder
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["npz", "npy", "csv", "images"]
-_IN_FOLDERS: dict[Kind, tuple[str, ...]] = {
-    "npy": (".npy",),
-    "images": (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".pgm", ".ppm"),
-    "csv": (".csv", ".tsv"),
-}
-
 
 def survey(path: PathLike) -> tuple[Kind, list[str]]:
-    """The kind of data at `path`, and its files in order. In a mixed folder, the commonest kind is meant."""
-    path = Path(path)
-    if path.is_file():
-        if (suffix := path.suffix.lower()) == ".npy":
-            return "npy", sorted(map(str, path.parent.glob("*.npy")))
-        if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".gz", ".zip", ".json", ".pt", ".pkl", ".h5", ".mat"):
-            raise UserError(f"{path} is a {suffix} file, which cannot be read. Save the rows as CSV or .npz.")
-        with path.open("rb") as file:
-            return "npz" if suffix == ".npz" or file.read(4) == b"PK\3\4" else "csv", [str(path)]
-    if not path.is_dir():
-        raise UserError(f"There is no data file at {path}. Check the path.", notice=notice("no data"))
-    names = []
-    for folder, below, files in os.walk(path, followlinks=True):
-        below[:] = [name for name in below if not name.startswith((".", "__MACOSX"))]
-        names += [os.path.join(folder, name) for name in files if not name.startswith(".")]
-    found: dict[Kind, list[str]] = {
-        kind: sorted(name for name in names if name.lower().endswith(ends)) for kind, ends in _IN_FOLDERS.items()
-    }
-    kind = max(found, key=lambda each: len(found[each]))
-    if not found[kind]:
-        raise UserError(f"{path} holds no CSV files, images or .npy files. Check the path; name an .npz file itself.")
-    return kind, found[kind]
+    """The kind of data at `path`, and the files that are read, in order. It warns of data that it passes over."""
+    kind, files, skipped = contents(Path(path))
+    if skipped:
+        count = len(skipped)
+        warn(log, notice("files skipped", files=count), "Skipped %d file(s). %s", count, describe_skipped(skipped))
+    return kind, files
 
 
 class Source:
@@ -57,15 +36,16 @@ class Source:
     def __init__(self, data: PathLike | Table, rows: Rows | None = None, label: str | None = None) -> None:
         self._data, self._rows, self._label = data, rows, label
         self._logs: Logs | None = None
+        self._images: ImageFolder | None = None
 
     def version(self) -> object:
-        """Changes when the data does. Images are read afresh for each batch, so only their names count."""
+        """Changes when the data does. Images are read afresh for each batch, so only names and damage count."""
         if isinstance(self._data, Table):
             return None
-        kind, files = survey(self._data)
+        kind, files, skipped = contents(Path(self._data))
         if kind == "images":
-            return hash(tuple(files))
-        return [(file, (status := os.stat(file)).st_mtime_ns, status.st_size) for file in files]
+            return hash((*files, *skipped)), self._images.version() if self._images else []
+        return [(file, (status := os.stat(file)).st_mtime_ns, status.st_size) for file in files], skipped
 
     def read(self) -> Table:
         """Of CSV files, only the lines added since the last call are parsed."""
@@ -78,20 +58,23 @@ class Source:
         if self._label:
             raise UserError(f"--label names a CSV column, and {path} is not CSV. Leave it out.")
         if kind == "images":
-            from .images import read_images
+            from .images.folder import ImageFolder
 
-            return read_images(path, files, self._rows and self._rows.shape)
+            self._images = self._images or ImageFolder(path)
+            table = self._images.read(files, self._rows and self._rows.shape)
+            self._images.warn_of_damage()
+            return table
         return read_npy(path) if kind == "npy" else read_npz(path)
 
     def _open_logs(self, path: Path, files: list[str]) -> "Logs":
-        from .csv.columns import choose_columns, find_column
+        from .csv.columns import choose_columns, column_numbered
         from .csv.logs import Logs
 
         rows = self._rows
         if rows and rows.columns:
             columns = rows.columns
             if self._label:
-                label = find_column(self._label, columns.header, path) if self._label.isdigit() else self._label
+                label = column_numbered(self._label, files, columns) if self._label.isdigit() else self._label
                 if label.casefold() in map(str.casefold, columns.features):
                     raise UserError(f"{label} is an input of this model. To predict it, export with --label {label}.")
                 columns = replace(columns, label=label)

@@ -12,6 +12,7 @@ from ...core.files import PathLike
 from ...core.rows import Columns, Rows
 from ...edge_client.data.csv.columns import choose_columns
 from ...edge_client.data.csv.logs import Logs
+from ...edge_client.data.images.folder import ImageFolder
 from ...edge_client.data.source import read_table, survey
 from ...edge_client.data.table import Array, Table
 
@@ -69,6 +70,8 @@ class Sample:
         self._data, self._reading = data, reading
         self.kind, self._files = ("npz", []) if isinstance(data, Table) else survey(data)
         self.columns: Columns | None = None
+        self._images = ImageFolder(Path(str(data))) if self.kind == "images" else None
+        self._has_warned = False
         if self.kind == "csv":
             self.columns = self._choose_columns()
         elif extra := [name for name in _FOR_CSV if getattr(reading, name)]:
@@ -78,6 +81,12 @@ class Sample:
 
     def table(self, rows: Rows | None = None) -> Table:
         """With no `rows`, labels are text and windows are (features, time)."""
+        if self._images:
+            table = self._images.read(self._files, rows and rows.shape)
+            if not self._has_warned:
+                self._images.warn_of_damage()
+                self._has_warned = True
+            return table
         if self.columns is None:
             return read_table(self._data, rows)
         numeric, features_last = bool(rows and not rows.classes), bool(rows and rows.features_last)

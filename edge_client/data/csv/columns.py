@@ -121,15 +121,26 @@ def named(layout: Dialect, columns: Columns, path: str) -> tuple[str, ...]:
     )
 
 
+def column_numbered(number: str, files: Sequence[str], columns: Columns) -> str:
+    """The column of these files that has this number, in the bundle's words."""
+    layout = first_layout(files, columns.label)
+    return named(layout, columns, files[0])[layout.names.index(find_column(number, layout.written_names, files[0]))]
+
+
+def general_name(name: str) -> str:
+    """What a column's name has in common on all loggers of one make."""
+    return key(_SERIAL_NUMBER.sub("#", name))
+
+
 def _with_the_samples_serial_numbers(names: tuple[str, ...], header: tuple[str, ...]) -> tuple[str, ...]:
     """Loggers put their serial numbers into column names. Names that differ only in these are matched in order."""
     ours, theirs = set(map(key, header)), set(map(key, names))
     unmatched: dict[str, list[str]] = {}
     for name in header:
         if key(name) not in theirs:
-            unmatched.setdefault(key(_SERIAL_NUMBER.sub("#", name)), []).append(name)
+            unmatched.setdefault(general_name(name), []).append(name)
     renamed = []
     for name in names:
-        alike = [] if key(name) in ours else unmatched.get(key(_SERIAL_NUMBER.sub("#", name)))
+        alike = [] if key(name) in ours else unmatched.get(general_name(name))
         renamed.append(alike.pop(0) if alike else name)
     return tuple(renamed)

@@ -1,0 +1,1 @@
+"""Folders of images. Only `classes` can be imported without Pillow."""
