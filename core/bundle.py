@@ -29,6 +29,9 @@ MAX_MANIFEST_BYTES = 16 << 20
 MAX_GRAPH_BYTES = 256 << 20
 INFERENCE, PREDICT, PLAIN_SGD = "inference", "predict", "sgd"  # the graphs that belong to no layout
 _MANIFEST, _WEIGHTS = "manifest.json", "weights.f32"
+# 0.1.0 refuses a manifest with a field that it does not know, so these fields of `Rows` have a member of their own.
+_SAMPLE, _SAMPLE_FIELDS = "sample.json", ("divided", "spans", "target_spans", "numbered")
+_NUMBERED_TASKS = ("motion", "cifar-cnn", "resnet18", "shakespeare-lstm", "transformer")  # built into 0.1.0
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,19 @@ class Bundle:
                     "Upgrade edgemapo."
                 )
             self.manifest = parse(Manifest, plain)
+        self.manifest = dataclasses.replace(self.manifest, rows=self._whole_rows())
+
+    def _whole_rows(self) -> Rows:
+        rows = self.manifest.rows
+        if _SAMPLE not in self.manifest.sha256:  # exported by 0.1.0, so the rest must tell what it can
+            pixels = not rows.columns and all(0 <= each <= 1 for each in (*rows.mean, *rows.std))
+            numbered = self.manifest.name in _NUMBERED_TASKS
+            return dataclasses.replace(rows, divided="uint8" if pixels else "none", numbered=numbered)
+        with self._member(_SAMPLE, MAX_MANIFEST_BYTES) as file:
+            self._check(_SAMPLE, text := _whole(file))
+            if not isinstance(sample := json.loads(text), dict):
+                raise ValueError(f"{_SAMPLE} holds no object")
+            return parse(Rows, dataclasses.asdict(rows) | {key: sample[key] for key in _SAMPLE_FIELDS})
 
     @cached_property
     def sha256(self) -> bytes:
@@ -195,9 +211,11 @@ def is_bundle(path: Path) -> bool:
 
 def write_bundle(path: Path, manifest: Manifest, weights: Floats, graphs: Mapping[str, bytes]) -> None:
     """`graphs` is keyed by `graph_member`. The same content gives the same file."""
-    members = {**graphs, _WEIGHTS: weights.view(np.uint8).data}
+    plain = dataclasses.asdict(manifest)
+    sample = json.dumps({key: plain["rows"].pop(key) for key in _SAMPLE_FIELDS})
+    members = {_SAMPLE: sample.encode(), **graphs, _WEIGHTS: weights.view(np.uint8).data}
     sums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
-    text = json.dumps(dataclasses.asdict(dataclasses.replace(manifest, sha256=sums)))
+    text = json.dumps(plain | {"sha256": sums})
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in {_MANIFEST: text.encode(), **members}.items():
             level = 1 if name == _WEIGHTS else None  # weights shrink by a quarter, and no further for more effort

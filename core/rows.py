@@ -1,7 +1,10 @@
 """What one row of data looks like. The bundle fixes it, so that every device agrees."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,34 @@ class Columns:
 
 
 @dataclass(frozen=True)
+class Span:
+    """Where the sample's values of one feature lie, after any division by 255. `std` is 0 if they never vary."""
+
+    low: float
+    high: float
+    mean: float
+    std: float
+
+    def times(self, factor: float) -> "Span":
+        return Span(self.low * factor, self.high * factor, self.mean * factor, self.std * factor)
+
+
+@dataclass(frozen=True)
 class Rows:
     """With `classes`, y holds class numbers: one, or `target_shape` of them for next-token prediction.
 
     Without, y is float32: a regression's target, or whatever the user's own loss takes.
 
-    The model takes (x - mean) / std, with a missing value (NaN) as 0; uint8 pixels are divided by 255 first.
+    The model takes (x - mean) / std, with a missing value (NaN) as 0.
     `mean` and `std` have a number per feature or channel, to be reshaped to `scaling_shape`; empty, they do
     nothing. They lie along the first axis of a row or, with `features_last`, the last: (time, features).
     The model learns (y - target_mean) / target_std, so a prediction is output * target_std + target_mean;
     these lie along the output's last axis. int64 rows are tokens below `tokens`, and are never scaled.
+
+    Before that, `divided` says which stored values are divided by 255: "all" after a sample of uint8 or images, and
+    "none" after any other. It is "uint8" if the sample was pixels from 0 to 1, or is not known.
+    `spans` and `target_spans` have an entry for each feature, or one for all, or none if the sample is not known.
+    With `numbered`, a label that is a number is known to be a place in `classes`, from 0.
     """
 
     shape: tuple[int, ...]
@@ -53,11 +74,36 @@ class Rows:
     features_last: bool = False
     tokens: int | None = None
     columns: Columns | None = None
+    divided: Literal["all", "uint8", "none"] = "uint8"
+    spans: tuple[Span, ...] = ()
+    target_spans: tuple[Span, ...] = ()
+    numbered: bool = False
 
     def __post_init__(self) -> None:
         for mean, std in ((self.mean, self.std), (self.target_mean, self.target_std)):
             if len(mean) != len(std) or not all(each > 0 for each in std):
                 raise ValueError("each mean needs a std above 0")
+        if self.spans and len(self.spans) not in (1, self.feature_count):
+            raise ValueError("the spans do not fit the features")
+        if len(self.target_spans) not in (0, 1, *self.target_shape[-1:]):
+            raise ValueError("the spans do not fit the targets")
+
+    @property
+    def feature_count(self) -> int:
+        return len(self.columns.features) if self.columns else self.shape[self._feature_axis]
+
+    @property
+    def _feature_axis(self) -> int:
+        return len(self.shape) - 1 if self.features_last else 0
+
+    def by_feature(self, x: NDArray[Any]) -> NDArray[Any]:
+        """Rows (n, ...) as (values, feature_count)."""
+        return np.moveaxis(x.reshape(-1, *self.shape), 1 + self._feature_axis, -1).reshape(-1, self.feature_count)
+
+    def as_rows(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The inverse of `by_feature`."""
+        others = [length for axis, length in enumerate(self.shape) if axis != self._feature_axis]
+        return np.moveaxis(values.reshape(-1, *others, self.shape[self._feature_axis]), -1, 1 + self._feature_axis)
 
     @property
     def target_dtype(self) -> str:

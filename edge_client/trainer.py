@@ -122,7 +122,7 @@ class Trainer:
         The loss after training is the mean over the later half of the steps. Each was measured on a batch
         before the step that learnt from it, so it costs no further pass; with `exact_loss` one more batch gives it.
         """
-        layout, steps = self.layout, training.steps
+        layout, steps, data = self.layout, training.steps, data.screened
         a, b = layout.expand(seed, training.draw), np.zeros(layout.k, np.float32)
         rates = layout.per_segment(trained=training.rate, statistics=1, scaled=True)
         guide = codec.decode(training.guide, layout) if training.guide else None
@@ -158,7 +158,7 @@ class Trainer:
         return np.log(counts / counts.sum()).astype(np.float32)
 
     def score(self, data: Dataset) -> Scored:
-        manifest = self.bundle.manifest
+        manifest, data = self.bundle.manifest, data.screened
         classes = len(manifest.rows.classes)
         counts, total_loss = np.zeros((3, classes), np.int64), 0.0
         for first in range(0, len(data.test), manifest.graph_rows):

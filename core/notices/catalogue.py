@@ -19,9 +19,8 @@ _SMALLER = "Export a smaller model, or with fewer --batch-rows."
 
 _ABOUT_DATA = {
     "unusable data": "Its data cannot be used.",
-    "missing marker": "In {column}, {cells} cell(s) hold what looks like a marker of a missing value.",
+    "missing marker": "In {column}, {cells} value(s) look like a marker such as -9999, and are taken as missing.",
     "out of range": "Its values in {column} lie far outside the sample's range. It trains on. Check the unit.",
-    "out of range, sitting out": "Its values in {column} lie far outside the sample's range. Check the unit.",
     "files skipped": "It skipped {files} file(s) that it cannot read.",
     "images damaged": "It left out {files} damaged image(s).",
     "lines skipped": "It skipped {lines} damaged line(s).",

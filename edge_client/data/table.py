@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +13,12 @@ from ...core.errors import DeclinedError, UserError
 from ...core.rows import Rows
 from .held_out import split_rows
 
+if TYPE_CHECKING:
+    from .screening import Screen
+
 Array = NDArray[Any]
 _PIECE_VALUES = 1 << 16
+_SPREAD_VALUES, _SPREAD_ROWS = 1 << 20, 1 << 14
 
 
 class UnreadableError(UserError, DeclinedError):
@@ -97,11 +102,22 @@ class Dataset:
     train: Array
     test: Array
     form: Rows | None = None
+    divisor: int | None = field(default=None, kw_only=True)
+    screen: "Screen | None" = field(default=None, kw_only=True)
+
+    @cached_property
+    def screened(self) -> "Dataset":
+        """What is trained on and scored. It is made on first use, so that each simulated device checks its own rows."""
+        from .screening import screened
+
+        return screened(replace(self), self.form) if self.form else replace(self)
 
     def fill(self, rows: Array, x: Array, y: Array) -> None:
         """Copy `rows` into a batch, as the model takes them."""
         form = self.form or Rows(x.shape[1:], dtype="int64" if x.dtype.kind == "i" else "float32")
-        x[...] = model_input(self.x[rows].reshape(x.shape), form)
+        stored = self.x[rows].reshape(x.shape)
+        divisor = self.divisor or divisor_of(stored, form)
+        x[...] = _scaled(self.screen.cleaned(stored) if self.screen else stored, form, divisor)
         targets = self.y[rows].reshape(y.shape)
         y[...] = (targets - np.array(form.target_mean)) / np.array(form.target_std) if form.target_mean else targets
 
@@ -115,11 +131,32 @@ class Dataset:
 
 def model_input(x: Array, rows: Rows) -> Array:
     """Raw rows (n, *rows.shape) as the model takes them, by the rule that `Rows` states. `x` is not changed."""
+    return _scaled(x, rows, divisor_of(x, rows))
+
+
+def divisor_of(x: Indexed, rows: Rows) -> int:
+    """What the bundle has `x` divided by: 255 or 1."""
+    if rows.divided == "all":
+        return 1 if is_divided_already(x) else 255
+    return 255 if rows.divided == "uint8" and x.dtype == np.uint8 else 1
+
+
+def is_divided_already(x: Indexed) -> bool:
+    """Whether `x` is floats from 0 to 1 with fractions among them, which 8-bit values cannot be until divided."""
+    has_fractions = False
+    for _, piece in pieces(x, spread(np.arange(len(x)), x.shape[1:])) if x.dtype.kind == "f" else ():
+        if (abs(piece) > 1.5).any():  # resizing overshoots a little
+            return False
+        has_fractions |= bool((piece % 1 > 0).any())
+    return has_fractions
+
+
+def _scaled(x: Array, rows: Rows, divisor: int) -> Array:
     scaled = x.astype(rows.dtype)
     if rows.dtype == "int64":
         return scaled
-    if x.dtype == np.uint8:
-        scaled /= 255
+    if divisor != 1:
+        scaled /= divisor
     if rows.mean:
         scaled -= np.array(rows.mean, np.float32).reshape(rows.scaling_shape)
         scaled /= np.array(rows.std, np.float32).reshape(rows.scaling_shape)
@@ -137,7 +174,7 @@ def prepare(table: Table, rows: Rows) -> Dataset:
         check_tokens(table.x, rows.tokens, f"x in {table.source}")
     elif not table.checked:
         check_finite(table.x, f"x in {table.source}")
-    return Dataset(table.x, _targets(table, rows), *table.split(), rows)
+    return Dataset(table.x, _targets(table, rows), *table.split(), rows, divisor=divisor_of(table.x, rows))
 
 
 def squeezed(shape: tuple[int, ...]) -> list[int]:
@@ -156,6 +193,12 @@ def pieces(values: Indexed, rows: Array | None = None) -> Iterator[tuple[Array, 
     for first in range(0, count, step):
         numbers = np.arange(first, min(count, first + step)) if rows is None else rows[first : first + step]
         yield numbers, values[numbers]
+
+
+def spread(rows: Array, shape: tuple[int, ...]) -> Array:
+    """Some of `rows` from all over, few enough to read in a moment if each has `shape`."""
+    count = max(1, min(_SPREAD_ROWS, _SPREAD_VALUES // max(1, math.prod(shape))))
+    return rows if len(rows) <= count else rows[np.linspace(0, len(rows) - 1, count).astype(np.int64)]
 
 
 def check_finite(values: Indexed, what: str) -> None:
@@ -200,20 +243,30 @@ def _targets(table: Table, rows: Rows) -> Indexed:
     if numeric and (rows.target_shape or (rows.dtype == "int64" and rows.tokens in (None, len(rows.classes)))):
         check_tokens(y, len(rows.classes), what)
         return y
-    return _class_numbers(table, rows.classes, rows.target_shape)
+    return _class_numbers(table, rows)
 
 
-def _class_numbers(table: Table, classes: tuple[str, ...], shape: tuple[int, ...]) -> Array:
-    """A label is a class's name, in any letter case, or, where no class is named by a number, its place in the list."""
+def _class_numbers(table: Table, rows: Rows) -> Array:
+    """A label is a class's name, in any letter case, or, where no class is named by a number, its place in the list.
+
+    People count from 0 or from 1. So places are taken only if the bundle is `numbered`, or a 0 shows how these count.
+    """
+    classes = rows.classes
     known = {name.casefold(): number for number, name in enumerate(classes)}
     known |= {name: number for number, name in enumerate(classes)}
-    if not any(name.isdigit() for name in classes):
-        known |= {str(number): number for number in range(len(classes))}
     names, which = table.distinct_labels()
+    if not any(name.isdigit() for name in classes) and (places := [name for name in names if name.isdigit()]):
+        if not rows.numbered and "0" not in places:
+            raise UserError(
+                f"y in {table.source} holds the numbers {', '.join(places[:20])}, and the model's classes have names: "
+                f"{', '.join(classes[:20])}. With no 0 among them, they could count from 0 or from 1. "
+                "Label the rows by name, or export with a sample whose labels count from 0."
+            )
+        known |= {str(number): number for number in range(len(classes))}
     numbers = [known.get(label, known.get(label.casefold())) for label in names]
     if None in numbers:
         raise UserError(
             f"y in {table.source} holds the label {names[numbers.index(None)]}, and the model's {len(classes)} classes "
             f"are {', '.join(classes[:20])}. Relabel those rows, or export the model with this data."
         )
-    return np.array(numbers, np.int64)[which].reshape(len(table.y), *shape)
+    return np.array(numbers, np.int64)[which].reshape(len(table.y), *rows.target_shape)

@@ -77,7 +77,7 @@ def _probe(trained: Predictor, count: int) -> Array:
     x = seeds.uniform(count * int(np.prod(rows.shape)), "finish").reshape(count, *rows.shape)
     if rows.dtype == "int64":
         return (x * (rows.tokens or 2)).astype(np.int64)
-    if rows.mean:
+    if rows.mean and rows.divided != "all":  # the files take pixels from 0 to 1
         x = (2 * x - 1) * np.reshape(rows.std, rows.scaling_shape) + np.reshape(rows.mean, rows.scaling_shape)
     return x.astype(np.float32)
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ...core.errors import UserError, check_known
 from ...core.files import PathLike
 from ...core.rows import Columns, Rows
@@ -14,11 +12,10 @@ from ...edge_client.data.csv.columns import choose_columns
 from ...edge_client.data.csv.logs import Logs
 from ...edge_client.data.images.folder import ImageFolder
 from ...edge_client.data.source import read_table, survey
-from ...edge_client.data.table import Array, Table
+from ...edge_client.data.table import Table
 
 _FOR_CSV = ("label", "features", "ignore", "time", "missing", "decimal", "window", "stride", "gap_s")
 _LISTS = ("features", "ignore", "time", "missing", "classes")
-_USUAL_MARKERS = (-32768, -9999, -999.9, -999, -200, -127, -99.9, -99, 999, 999.9, 9999, 32767, 65535, 99999)
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ class Sample:
         self._has_warned = False
         if self.kind == "csv":
             self.columns = self._choose_columns()
-        elif extra := [name for name in _FOR_CSV if getattr(reading, name)]:
+        elif extra := [name for name in _FOR_CSV if getattr(reading, name) not in (None, "", (), ("NA",))]:
             raise UserError(f"--{extra[0].replace('_', '-')} is for CSV, and the data is not CSV. Leave it out.")
         if reading.image_size and self.kind != "images":
             raise UserError("--image-size is for a folder of images. Leave it out.")
@@ -101,14 +98,3 @@ class Sample:
         if columns.gap_s and not columns.time:
             raise UserError("--gap-s needs to know each line's time. Name that column with --time.")
         return columns
-
-
-def check_markers(name: str, values: Array) -> None:
-    """Refuse a column whose extreme is a well-known marker of missing values, far from all its other values."""
-    found = np.unique(values[~np.isnan(values)]).astype(np.float32)
-    for extreme, next_one in ((found[0], found[1]), (found[-1], found[-2])) if len(found) > 2 else ():
-        if extreme in np.array(_USUAL_MARKERS, np.float32) and abs(extreme - next_one) > abs(extreme) / 2:
-            raise UserError(
-                f"The column {name} holds {extreme:g}, far from its other values. If that marks a missing value, "
-                f"give --missing={extreme:g}. If it is a real one, give --missing=NA."
-            )

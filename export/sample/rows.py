@@ -13,10 +13,9 @@ from ...core.errors import UserError
 from ...core.files import PathLike
 from ...core.rows import Rows
 from ...edge_client.data.csv.cells import is_number
-from ...edge_client.data.table import Array, Dataset, Table, model_input, pieces, prepare, squeezed
-from .reading import DataOptions, Sample, check_markers
-
-_MEASURED_VALUES = 1 << 24
+from ...edge_client.data.table import Dataset, Table, pieces, prepare, squeezed
+from .reading import DataOptions, Sample
+from .values import division, measured
 
 
 def describe(
@@ -30,7 +29,7 @@ def describe(
     if data is None:
         if known is None or reading != DataOptions():
             raise UserError("Export needs to see what the model takes. Give --data, with rows as devices hold them.")
-        return known, None
+        return replace(known, numbered=True), None
     sample = Sample(data, reading)
     table = sample.table(known)
     if known is None:
@@ -41,10 +40,13 @@ def describe(
     rows = replace(rows, columns=sample.columns)
     if sample.kind in ("csv", "images"):
         table = sample.table(rows)
+    rows = replace(rows, divided=division(table, rows))
     dataset = prepare(table, rows)
     if not len(dataset.train):
         raise UserError(f"Every row of {table.source} is held out. Add rows, or clear is_test on some.")
-    rows = _scaled(rows, dataset, reading, own_loss)
+    rows = measured(rows, dataset, reading, own_loss=own_loss, images=sample.kind == "images")
+    if rows.classes and not rows.target_shape and any(map(str.isdigit, table.distinct_labels()[0])):
+        rows = replace(rows, numbered=True)  # `prepare` has seen that they count from 0
     return rows, replace(dataset, form=rows)
 
 
@@ -60,7 +62,8 @@ def _forms(module: nn.Module, table: Table, sample: Sample, reading: DataOptions
     for dtype in ("int64", "float32") if embeds else ("float32",):
         if not reading.window:
             last = bool(reading.features_last)
-            yield from (Rows(each, dtype=dtype, features_last=last) for each in (shape or (1,), (1, *shape)))
+            yield Rows(shape or (1,), dtype=dtype, features_last=last)
+            yield Rows((1, *shape), dtype=dtype, features_last=last or bool(sample.columns))
             continue
         opening = next((layer for layer in layers if list(layer.parameters(recurse=False))), None)
         likely = isinstance(opening, nn.RNNBase)
@@ -174,43 +177,3 @@ def _renamed(known: Rows, table: Table, reading: DataOptions) -> Rows:
     if reading.classes or (known.classes and foreign):
         return replace(known, classes=_classes(names, len(known.classes), table.source, reading))
     return known
-
-
-def _scaled(rows: Rows, data: Dataset, reading: DataOptions, own_loss: bool) -> Rows:
-    """Statistics come from training rows only, spread over the whole sample."""
-    chosen = data.train[:: math.ceil(len(data.train) * math.prod(rows.shape) / _MEASURED_VALUES)]
-    columns = rows.columns
-    if not rows.classes:
-        y = data.y[chosen].reshape(-1, rows.target_shape[-1] if rows.target_shape else 1)
-        if columns and not columns.missing:
-            check_markers(columns.label, y)
-        if not own_loss:
-            mean, std = _moments(y.T)
-            rows = replace(rows, target_mean=mean, target_std=std)
-    if rows.dtype == "int64":
-        return rows
-    count = len(columns.features) if columns else rows.shape[-1 if rows.features_last else 0]
-    if reading.mean:
-        if len(reading.mean) not in (1, count):
-            raise UserError(
-                f"Rows have {count} channels, and --mean was given {len(reading.mean)} times. Give one each."
-            )
-        return replace(rows, mean=tuple(map(float, reading.mean)), std=tuple(map(float, reading.std)))
-    if not (reading.scale or columns):
-        return replace(rows, mean=(), std=()) if reading.scale is False else rows
-    x = model_input(data.x[chosen].reshape(-1, *rows.shape), replace(rows, mean=(), std=()))
-    x = np.moveaxis(x, -1 if rows.features_last else 1, 0).reshape(count, -1)
-    for name, values in zip(columns.features, x, strict=True) if columns else ():
-        if np.isnan(values).all():
-            raise UserError(f"The column {name} has no values in the training rows. Leave it out with --ignore.")
-        if not reading.missing:
-            check_markers(name, values)
-    # Unscaled CSV keeps a mean of 0, so that its missing values still become 0.
-    mean, std = ((0.0,) * count, (1.0,) * count) if reading.scale is False else _moments(x)
-    return replace(rows, mean=mean, std=std)
-
-
-def _moments(values: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and standard deviation of each row of `values`. One that never varies gets a deviation of 1."""
-    mean, std = np.nanmean(values, axis=1, dtype=np.float64), np.nanstd(values.astype(np.float64), axis=1)
-    return tuple(np.ravel(mean).tolist()), tuple(np.where(std > 1e-7 * abs(mean), std, 1.0).tolist())

@@ -23,7 +23,7 @@ def test_labels_as_people_save_them(y, tmp_path):
         ({"features": X, "y": Y}, "holds features, y, not x and y"),
         ({"x": X, "y": Y[:5]}, "6 rows of x"),
         ({"x": X[:, :3], "y": Y}, r"shape \(3,\), and the model takes \(1, 4\)"),
-        ({"x": X, "y": Y + 1}, "label 2"),
+        ({"x": X, "y": Y * 2}, "label 2"),
         ({"x": X, "y": np.eye(2)[Y]}, "not one-hot"),
         ({"x": np.where(np.arange(6)[:, None] == 4, np.nan, X), "y": Y}, "Row 4"),
         ({"x": X.astype(object), "y": Y}, "Cannot read"),
