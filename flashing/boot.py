@@ -1,7 +1,10 @@
 """Which system a boot partition holds, and the edits that make its first boot install a kit."""
 
+import gzip
 import re
 import secrets
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,15 +16,28 @@ from .kit import on_device
 
 ARCHIVE, SCRIPT = "edgemapo-kit.tar", "edgemapo-first-boot.sh"
 _RUN_SCRIPT = ["sh", f"/boot/firmware/{SCRIPT}"]
-_FIRSTRUN_LINE = f"{' '.join(_RUN_SCRIPT)} --no-start"  # the system reboots straight after
-_FIRSTRUN_TOKENS = "systemd.run=/boot/firstrun.sh systemd.run_success_action=reboot"
-_FIRSTRUN_TOKENS += " systemd.unit=kernel-command-line.target"
-_BARE_FIRSTRUN = """#!/bin/bash
-set +e
-rm -f /boot/firmware/firstrun.sh
-sed -i 's| systemd.run.*||g' /boot/firmware/cmdline.txt
-exit 0
-"""
+# Imager's /boot/firstrun.sh does not exist. It works only if a hook in the initramfs corrects it.
+_RUN_FIRSTRUN = "systemd.run=/boot/firmware/firstrun.sh"
+_FIRSTRUN_WORDS = (_RUN_FIRSTRUN, "systemd.run_success_action=reboot", "systemd.unit=kernel-command-line.target")
+_FIRSTRUN_END = (
+    f"{' '.join(_RUN_SCRIPT)} --no-start",  # the system reboots straight after
+    # Only these words, since the Wi-Fi country is appended after them. And before the script goes, since a
+    # command line that names a missing script powers the board off.
+    r"sed -i -E 's/ systemd\.(run[a-z_]*=[^ ]*|unit=kernel-command-line\.target)//g' /boot/firmware/cmdline.txt",
+    "sync",
+    "rm -f /boot/firmware/firstrun.sh",
+)
+_OLD_FIRSTRUN_END = re.compile(r"rm .*firstrun\.sh$|sed .*systemd.*cmdline\.txt$|sh \S*" + re.escape(SCRIPT))
+# With no user set, Pi OS Lite asks for one on its screen. multi-user.target waits for the answer, and cloud-init's
+# runcmd waits for that target. A target does not wait for a unit without default dependencies. The dialog stays.
+_UNBLOCK_BOOT = (
+    "if [ -L /etc/systemd/system/multi-user.target.wants/userconfig.service ]; then"
+    " mkdir -p /run/systemd/system/userconfig.service.d;"
+    r" printf '[Unit]\nDefaultDependencies=no\nConflicts=shutdown.target\nBefore=shutdown.target\n'"
+    " > /run/systemd/system/userconfig.service.d/edgemapo.conf;"
+    " systemctl daemon-reload; fi"
+)
+_UBUNTU_PYTHONS = {(7, 0): "3.14", (6, 14): "3.13", (0, 0): "3.12"}  # from the kernels of 26.04 and 25.04 on
 _FIRST_BOOKWORM, _FIRST_TRIXIE = "2023-10-10", "2025-10-01"
 
 
@@ -57,7 +73,7 @@ def detect(card: Partition) -> System:
         raise UserError(f"{card} holds a 32-bit system, for which there is no ONNX Runtime. Write a 64-bit one.")
     if has("user-data") and has("meta-data"):
         if ubuntu:
-            return System("Ubuntu", "3.13" if has("current/vmlinuz") else "3.12", True)
+            return System("Ubuntu", _ubuntu_python(card), True)
         return System("Pi OS Trixie", "3.13", True)
     if ubuntu:
         raise UserError(f"{card} holds Ubuntu without user-data and meta-data. Write Ubuntu Server to it afresh.")
@@ -69,6 +85,17 @@ def detect(card: Partition) -> System:
     return System("Pi OS Bookworm", "3.11", False)
 
 
+def _ubuntu_python(card: Partition) -> str:
+    """Nothing on the partition names the release, but each has a kernel of its own. current/ came with 25.10."""
+    current = card.read("current/vmlinuz")
+    kernel = current or card.read("vmlinuz") or b""
+    with suppress(OSError, EOFError, zlib.error):  # it need not be compressed
+        kernel = gzip.decompress(kernel)
+    if not (found := re.search(rb"Linux version (\d+)\.(\d+)\.", kernel)):
+        return "3.12" if current is None else "3.14"
+    return next(python for first, python in _UBUNTU_PYTHONS.items() if (int(found[1]), int(found[2])) >= first)
+
+
 def first_boot_files(card: Partition, system: System, device: DeviceSetup) -> dict[str, bytes]:
     """In the order of writing: what starts the installation comes last."""
     edits = _cloud_init(card, device) if system.cloud_init else _firstrun(card)
@@ -77,17 +104,16 @@ def first_boot_files(card: Partition, system: System, device: DeviceSetup) -> di
 
 
 def _firstrun(card: Partition) -> dict[str, str]:
-    lines = (_text(card, "firstrun.sh") or _BARE_FIRSTRUN).rstrip("\n").split("\n")
-    if _FIRSTRUN_LINE not in lines:
-        # Pi OS cuts the script where it removes itself, so our line goes before that, and after Imager's settings.
-        ends = (i for i, line in enumerate(lines) if re.search(r"rm.*firstrun\.sh$|^exit\b", line))
-        lines.insert(next(ends, len(lines)), _FIRSTRUN_LINE)
-    cmdline = _text(card, "cmdline.txt").strip()
-    if "systemd.run=" not in cmdline:
-        cmdline += f" {_FIRSTRUN_TOKENS}"
-    elif not re.search(r"systemd\.run=/boot(/firmware)?/firstrun\.sh", cmdline):
+    """Imager's settings stay. Its way of ending the script, or ours from an earlier flash, is replaced."""
+    words = _text(card, "cmdline.txt").split()
+    scripts = {word for word in words if word.startswith("systemd.run=")}
+    if scripts - {_RUN_FIRSTRUN, "systemd.run=/boot/firstrun.sh"}:
         raise UserError(f"cmdline.txt on {card} already runs another script. Boot the card once, then flash it.")
-    return {"firstrun.sh": "\n".join(lines) + "\n", "cmdline.txt": cmdline + "\n"}
+    words = [*(word for word in words if word not in (*scripts, *_FIRSTRUN_WORDS)), *_FIRSTRUN_WORDS]
+    script = _text(card, "firstrun.sh").replace("\n".join(_FIRSTRUN_END), "") or "#!/bin/bash\nset +e"
+    kept = "\n".join(line for line in script.split("\n") if not _OLD_FIRSTRUN_END.match(line))
+    lines = [re.sub(r"\s*\nexit\b.*$", "", kept.rstrip()), *_FIRSTRUN_END, "exit 0"]
+    return {"firstrun.sh": "\n".join(lines) + "\n", "cmdline.txt": " ".join(words) + "\n"}
 
 
 def _cloud_init(card: Partition, device: DeviceSetup) -> dict[str, str]:
@@ -95,11 +121,12 @@ def _cloud_init(card: Partition, device: DeviceSetup) -> dict[str, str]:
     if text.strip() and not re.match(r"\s*#cloud-config\s", text + "\n"):
         raise UserError(f"user-data on {card} does not start with #cloud-config. Boot it, then flash over ssh://.")
     user_data, meta_data = _mapping(card, "user-data"), _mapping(card, "meta-data")
-    commands = user_data.get("runcmd") or []
-    if not isinstance(commands, list):
-        raise UserError(f"runcmd in user-data on {card} is not a list. Correct it, or write the card afresh.")
-    # First, since cloud-init joins the commands into one script, which another of them may end.
-    user_data["runcmd"] = [_RUN_SCRIPT, *(command for command in commands if command != _RUN_SCRIPT)]
+    for key, ours in {"bootcmd": _UNBLOCK_BOOT, "runcmd": _RUN_SCRIPT}.items():
+        commands = user_data.get(key) or []
+        if not isinstance(commands, list):
+            raise UserError(f"{key} in user-data on {card} is not a list. Correct it, or write the card afresh.")
+        # First, since cloud-init joins the commands into one script, which another of them may end.
+        user_data[key] = [ours, *(command for command in commands if command != ours)]
     if device.hostname:
         user_data |= {"hostname": device.hostname, "manage_etc_hosts": True}
     # cloud-init runs commands once for each instance, so a card that has booted needs a new one.

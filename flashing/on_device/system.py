@@ -13,6 +13,8 @@ _POWER_SAVING_RULE = (
     'ACTION=="add", SUBSYSTEM=="net", ENV{DEVTYPE}=="wlan", TEST=="/usr/sbin/iw", '
     'RUN+="/usr/sbin/iw dev $name set power_save off"\n'
 )
+# vcgencmd reads the Pi's power and throttling through one of these. Pi OS has rules of its own for them.
+_FIRMWARE_RULE = 'KERNEL=="vcio|vcio_gencmd", TEST!="/usr/lib/raspberrypi-sys-mods", GROUP="video", MODE="0660"\n'
 _FIRST_USER = 1000
 
 
@@ -46,8 +48,9 @@ def link(path: Path, target: Path) -> None:
 def configure(settings: dict[str, Any], running: bool) -> None:
     """With `running`, the settings also take effect now."""
     write(Path("/etc/NetworkManager/conf.d/edgemapo.conf"), "[connection]\nwifi.powersave=2\n")
-    write(Path("/etc/udev/rules.d/80-edgemapo.rules"), _POWER_SAVING_RULE)
+    write(Path("/etc/udev/rules.d/80-edgemapo.rules"), _POWER_SAVING_RULE + _FIRMWARE_RULE)
     now = [["nmcli", "general", "reload", "conf"], ["iw", "dev", "wlan0", "set", "power_save", "off"]]
+    now += [["udevadm", "control", "--reload"], ["udevadm", "trigger", "--settle", "--sysname-match=vcio*"]]
     if settings["hostname"]:
         now += _set_hostname(settings["hostname"])
     if settings["ssh_keys"]:

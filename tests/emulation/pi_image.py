@@ -41,9 +41,14 @@ ROOT_FILES = {
     "etc/cloud/cloud.cfg.d/99_stand-in.cfg": "users: []\nssh_genkeytypes: []\nlocale: false\n",
     "etc/systemd/system/cloud-init-main.service.d/seed.conf": "[Unit]\nRequiresMountsFor=/boot/firmware\n",
     "etc/systemd/network/wired.network": "[Match]\nType=ether\n[Network]\nDHCP=ipv4\nLinkLocalAddressing=no\n",
+    # Pi OS's dialog that asks for a user's name, ordered as there. Nobody ever answers it.
+    "usr/lib/systemd/system/userconfig.service": (
+        "[Unit]\nAfter=systemd-user-sessions.service cloud-config.service\n"
+        "[Service]\nType=oneshot\nExecStart=/usr/bin/sleep infinity\n"
+    ),
 }
 WANTED = {
-    "multi-user.target": ("systemd-networkd",),
+    "multi-user.target": ("systemd-networkd", "userconfig"),
     "network-online.target": ("systemd-networkd-wait-online",),
     "cloud-init.target": ("cloud-init-main", "cloud-init-local", "cloud-init-network", "cloud-config", "cloud-final"),
 }
@@ -70,10 +75,10 @@ def boot_bytes(image):
         return file.read(BOOT_MIB * MIB)
 
 
-def build_image(folder):
+def build_image(folder, boot_files=BOOT_FILES):
     root, boot, image = copy_root(debian_root("trixie", PACKAGES), folder / "root"), folder / "boot", folder / "os.img"
     (kernel,) = root.glob("boot/vmlinuz-*")
-    write_files(boot, BOOT_FILES)
+    write_files(boot, boot_files)
     shutil.copy(kernel, boot / "kernel8.img")
     write_files(root, ROOT_FILES)
     (root / "usr/bin/nc").symlink_to("nc.openbsd")

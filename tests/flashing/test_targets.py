@@ -80,7 +80,10 @@ def test_cloud_init_keeps_imagers_settings_and_passes_its_schema(fleet, card, sy
         assert flash(boot, fleet=fleet, name="pi", hostname="007")["pi"].platform.python == python
     expected = yaml.safe_load(IMAGER) if imager else {"runcmd": []}
     expected["runcmd"].insert(0, ["sh", "/boot/firmware/edgemapo-first-boot.sh"])
-    assert yaml.safe_load((boot / "user-data").read_text()) == expected | {"hostname": "007", "manage_etc_hosts": True}
+    user_data = yaml.safe_load((boot / "user-data").read_text())
+    (unblock,) = user_data.pop("bootcmd")
+    assert "userconfig.service" in unblock
+    assert user_data == expected | {"hostname": "007", "manage_etc_hosts": True}
     subprocess.run([program("cloud-init"), "schema", "--config-file", boot / "user-data"], check=True)
     instance = yaml.safe_load((boot / "meta-data").read_text())["instance-id"]
     if imager:
