@@ -6,7 +6,7 @@ import os
 import pwd
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.files import write_file
 from ...core.mqtt.address import AGGREGATOR, down_topic, up_topic
@@ -20,14 +20,31 @@ AUTHORITY, CERTIFICATE, KEY = "authority.pem", "broker.pem", "broker.key"
 _ITERATIONS = 101  # Mosquitto's own; the passwords are 192 random bits
 
 
-def write_config(folder: Path, port: int, local_only: bool) -> None:
+class Plugins(NamedTuple):
+    """The libraries that read the password and access files, from Mosquitto 3 on."""
+
+    passwords: str
+    access: str
+
+
+def _account_lines(plugins: Plugins | None) -> list[str]:
+    if not plugins:
+        return [f"password_file {PASSWORDS}", f"acl_file {ACCESS}"]
+    return [
+        f"global_plugin {plugins.passwords}",
+        f"plugin_opt_password_file {PASSWORDS}",
+        f"global_plugin {plugins.access}",
+        f"plugin_opt_acl_file {ACCESS}",
+    ]
+
+
+def write_config(folder: Path, port: int, local_only: bool, plugins: Plugins | None = None) -> None:
     """Paths are relative: Mosquitto runs in `folder`."""
     lines = [
         "# Rewritten whenever `edgemapo serve` starts.",
         f"user {pwd.getpwuid(os.geteuid()).pw_name}",
         "allow_anonymous false",
-        f"password_file {PASSWORDS}",
-        f"acl_file {ACCESS}",
+        *_account_lines(plugins),
         "persistence false",
         "# Smart plugs leave a retained will, and are turned away by a broker that retains nothing.",
         f"retain_available {str(any(folder.glob('plugs/*.json'))).lower()}",

@@ -1,7 +1,6 @@
 """Running a fleet's Mosquitto."""
 
 import logging
-import os
 import resource
 import shutil
 import signal
@@ -13,11 +12,14 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
+from pathlib import Path
 
 from ...core.errors import UserError
 from ..fleet.folder import Fleet
 from .child import Child
 from .config import CONFIG, PASSWORDS, write_config
+from .logins import LOG
+from .program import find_program, needed_plugins
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +28,7 @@ _START_S = 10.0
 _LOG_BYTES = 1 << 20
 _OPEN_FILES = (10240, 65536)  # a Mac may refuse more than the first, whatever its hard limit says
 _SPARE_FILES = 32
-
-
-def _program() -> str:
-    found = shutil.which("mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin")
-    if not found:
-        raise UserError("A fleet needs Mosquitto. Run `sudo apt install mosquitto`, or `brew install mosquitto`.")
-    return found
+_COPY = ".mosquitto"
 
 
 def _listening(port: int) -> bool:
@@ -58,9 +54,10 @@ def _allow_connections(count: int) -> None:
 
 
 class _Supervisor:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._program = fleet, _program()
-        self._log = RotatingFileHandler(fleet.folder / "mosquitto.log", maxBytes=_LOG_BYTES, backupCount=1)
+    def __init__(self, fleet: Fleet, program: Path) -> None:
+        self._fleet, self._program = fleet, program
+        self._copy = fleet.folder.absolute() / _COPY
+        self._log = RotatingFileHandler(fleet.folder / LOG, maxBytes=_LOG_BYTES, backupCount=1)
         self._last_lines: deque[str] = deque(maxlen=3)
         self.stopping = threading.Event()
         self._start()
@@ -71,7 +68,7 @@ class _Supervisor:
 
     def _start(self) -> None:
         self._loaded = self._passwords_version()
-        command = [self._program, "-c", CONFIG]
+        command = [str(self._program), "-c", CONFIG]
         self.child = Child(command, cwd=self._fleet.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         self._copier = threading.Thread(target=self._copy_log, args=[self.child.process], daemon=True)
         self._copier.start()
@@ -84,12 +81,34 @@ class _Supervisor:
                 self._log.handle(logging.makeLogRecord({"msg": self._last_lines[-1]}))
 
     def await_start(self) -> None:
+        started = self._comes_up()
+        if not started and any("Unable to open config file" in line for line in self._last_lines):
+            self._start_copy()
+            started = self._comes_up()
+        if not started:
+            raise UserError(f"Mosquitto did not start: {' '.join(self._last_lines)} Check {self._fleet.folder}.")
+
+    def _start_copy(self) -> None:
+        """Ubuntu's AppArmor profile for the system's broker goes by the program's path, and allows only /etc/mosquitto.
+
+        A copy is an ordinary program of this user's. It is made at each start, so it has the system's updates.
+        """
+        log.info("%s may not read the fleet's folder, so a copy of it serves the fleet.", self._program)
+        self.child.close()
+        self._copy.unlink(missing_ok=True)
+        shutil.copyfile(self._program, self._copy)
+        self._copy.chmod(0o700)
+        self._program = self._copy
+        self._start()
+
+    def _comes_up(self) -> bool:
         deadline = time.monotonic() + _START_S
         while not _listening(self._fleet.address.port):
             if self.child.poll() is not None or time.monotonic() > deadline:
                 self._copier.join(1)
-                raise UserError(f"Mosquitto did not start: {' '.join(self._last_lines)} Check {self._fleet.folder}.")
+                return False
             time.sleep(0.02)
+        return True
 
     def supervise(self) -> None:
         while not self.stopping.wait(_CHECK_S):
@@ -105,6 +124,7 @@ class _Supervisor:
         self.child.close()
         self._copier.join(1)
         self._log.close()
+        self._copy.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -113,10 +133,11 @@ def running_mosquitto(fleet: Fleet) -> Iterator[None]:
     port = fleet.address.port
     if _listening(port):
         raise UserError(f"Another program listens on the fleet's port, {port}. Stop it first.")
-    write_config(fleet.folder, port, fleet.local_only)
+    program = find_program()
+    write_config(fleet.folder, port, fleet.local_only, needed_plugins(program))
     fleet.write_access()
     _allow_connections(len(fleet.names()) + len(fleet.plugs()))
-    with closing(_Supervisor(fleet)) as supervisor:
+    with closing(_Supervisor(fleet, program)) as supervisor:
         supervisor.await_start()
         thread = threading.Thread(target=supervisor.supervise, name="mosquitto", daemon=True)
         thread.start()
