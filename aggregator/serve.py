@@ -16,6 +16,7 @@ from ..edge_client.data.source import read_table
 from .brokers.mosquitto import running_mosquitto
 from .fleet.folder import Fleet
 from .fleet.plug_meters import PlugMeters
+from .fleet.waiting import WaitingNotes
 from .fleet_status import StatusKeeper
 from .phones.watching import welcoming_phones
 from .report import report
@@ -132,6 +133,8 @@ def serve(
         log.info("Serving %s from round %d at %s.", opened.manifest.name, store.round, address)
         if dashboard:
             stack.enter_context(showing(aggregator, dashboard, members.names() if members else ()))
+        wanted = store.settings.min_devices or 1
+        waiting = WaitingNotes(members, aggregator.switchboard.members, wanted=wanted, prefix=address.prefix)
         while not aggregator.done:
             for event in link.receive_all(timeout_s=0.2):  # or what came in time could be judged late
                 match event:
@@ -142,6 +145,7 @@ def serve(
                             aggregator.switchboard.receive(topic.rpartition("/")[2], payload, time.monotonic())
             aggregator.tick(time.monotonic())
             notifier.notify()
+            waiting.tick(time.monotonic())
             if keeper:
                 keeper.tick(time.monotonic())
             if on_tick:

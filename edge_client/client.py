@@ -22,6 +22,7 @@ from .engine.loading import load_engine
 from .meters.energy import find_meter
 from .meters.meter import Meter
 from .meters.sensors import Sensors
+from .service.echo import EchoWatch
 from .service.health import Journal, default_state_folder
 from .service.kit import Engine, Options, read_kit
 from .service.watchdog import Watchdog
@@ -99,9 +100,11 @@ def client(
             on_step=watchdog.feed,
         )
         device = Device(name, boot, workspace, partial(link.publish, up))
+        echo = EchoWatch(link, name)
         while not (once and device.finished):
             watchdog.feed()
-            match link.receive(timeout_s=1):
+            echo.see(event := link.receive(timeout_s=1), time.monotonic())
+            match event:
                 case Connection():
                     device.connected(time.monotonic())
                 case Delivery(_, payload):

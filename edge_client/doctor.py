@@ -1,6 +1,5 @@
 """Says why a device cannot join, and what to do about it."""
 
-import os
 import platform
 import socket
 import ssl
@@ -13,13 +12,15 @@ from typing import NamedTuple
 
 from ..core.errors import UserError
 from ..core.files import PathLike
-from ..core.mqtt.address import Address, up_topic
+from ..core.mqtt.address import Address
 from ..core.mqtt.credential import Credential
 from ..core.mqtt.lookup import candidates
+from .service import account
 
 INSTALLED_KIT = "/etc/edgemapo"
 _INSTALLED_STATE = "/var/lib/edgemapo"
 _WAIT_S = 5.0
+_ASKS = 3
 _NEEDED_BYTES = 100 << 20
 _RELEASED = 1_798_761_600  # 2027-01-01: no right clock is earlier
 
@@ -35,7 +36,17 @@ class Finding(NamedTuple):
 def doctor(
     kit: PathLike = INSTALLED_KIT, *, data: PathLike | None = None, state: PathLike | None = None
 ) -> list[Finding]:
-    """Check this machine, the way to its fleet, and its data. A running client is off the broker for a moment."""
+    """Check this machine, the way to its fleet, and its data. A running client is off the broker for a moment.
+
+    For root, the installed kit is checked with the rights of the service's user, in all threads until this returns.
+    """
+    if Path(kit).resolve() != Path(INSTALLED_KIT).resolve() or not account.can_become_service_user():
+        return _findings(kit, data=data, state=state, as_service=False)
+    with account.as_service_user():
+        return _findings(kit, data=data, state=state, as_service=True)
+
+
+def _findings(kit: PathLike, *, data: PathLike | None, state: PathLike | None, as_service: bool) -> list[Finding]:
     findings = [_finding("architecture", _architecture)]
     if not findings[0].passed:
         return findings
@@ -49,7 +60,8 @@ def doctor(
     findings += _log(state or (_INSTALLED_STATE if Path(kit) == Path(INSTALLED_KIT) else None), credential.name)
     findings.append(_finding("engine", lambda: _engine(options.engine)))
     energy = energy_finding(options.meter, options.shunt_ohms)
-    return [*findings, _finding("data", lambda: _data(data or options.data)), energy, *_network(credential)]
+    rows = _finding("data", lambda: _data(data or options.data, as_service=as_service))
+    return [*findings, rows, energy, *_network(credential)]
 
 
 def _finding(check: str, attempt: Callable[[], str]) -> Finding:
@@ -119,9 +131,11 @@ def energy_finding(choice: str, shunt_ohms: float, root: Path = Path("/")) -> Fi
     return Finding("energy", None if notes else True, " ".join([summary, *notes]))
 
 
-def _data(path: PathLike) -> str:
+def _data(path: PathLike, *, as_service: bool) -> str:
     from .data.source import summary
 
+    if as_service:
+        account.check_reach(Path(path))
     return summary(path)
 
 
@@ -185,18 +199,16 @@ def _credential(credential: Credential) -> str:
 
 def _topic_rights(credential: Credential) -> str:
     """A broker denies in silence, so only an answer from the aggregator proves both directions."""
-    from ..core.mqtt.link import Delivery
-    from ..core.protocol import messages
+    from ..core.mqtt.rights import may_publish
     from .client import device_link
+    from .service.echo import Ping
 
-    name, deadline = os.urandom(4).hex(), time.monotonic() + _WAIT_S
+    ping, deadline = Ping(credential.prefix, credential.name), time.monotonic() + _WAIT_S
     with device_link(credential.address, credential.name, _WAIT_S) as link:
         while time.monotonic() < deadline:
-            link.publish(up_topic(credential.prefix, credential.name), messages.encode(messages.Fetch(name, 0, 1)))
-            event = link.receive(0.5)
-            if isinstance(event, Delivery) and event.payload == messages.encode(messages.Chunk(name, 0, b"")):
+            link.publish(ping.request.topic, ping.request.payload)
+            if link.receive(0.5) == ping.reply:
                 return "the aggregator answers"
-    raise UserError(
-        "No answer from the aggregator. Start `edgemapo serve`; if it is running, give the broker the fleet's "
-        "`access` rules."
-    )
+    # A running client takes the connection back when it can, which leaves a try with no verdict.
+    verdicts = (may_publish(credential.address, link.host, ping.request) for _ in range(_ASKS))
+    raise UserError(ping.explain_silence(next((verdict for verdict in verdicts if verdict is not None), None)))

@@ -11,7 +11,7 @@ import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -85,6 +85,8 @@ class Link:
         self._context = tls_context(address) if address.tls else None
         self.traffic = Traffic()
         self.failure = "no answer"
+        self.host = address.hosts[0]  # the last that took a connection
+        self._errand: Callable[[], None] | None = None
         self._inbox = Inbox()
         self._client: Client | None = None
         self._unsent, self._unsent_bytes = deque[tuple[Client, MQTTMessageInfo, int]](), 0
@@ -135,6 +137,15 @@ class Link:
         """Call on entering. A broker keeps one connection a name, so a client that we ousted soon ousts us."""
         return self._lost.wait(patience_s)
 
+    @property
+    def connected(self) -> bool:
+        return self._client is not None
+
+    def interrupt(self, errand: Callable[[], None]) -> None:
+        """Disconnect with no will, run `errand` on the link's thread, and connect again."""
+        self._errand = errand
+        self._dropped.set()
+
     def _has_left(self, client: Client, message: MQTTMessageInfo, patience_s: float) -> bool:
         """True also if it never will, because its connection is gone."""
         with suppress(RuntimeError, ValueError):
@@ -157,6 +168,10 @@ class Link:
                 except (OSError, UnicodeError) as error:
                     cause = getattr(error, "strerror", None) or str(error)
                     failures.append(f"{host}: {cause}" if len(self.address.hosts) > 1 else cause)
+            if errand := self._errand:
+                self._errand = None
+                errand()
+                continue
             self.failure = "; ".join(failures)
             steady = time.monotonic() - started > _LONGEST_PAUSE_S
             pause_s = 0.1 if steady else min(1.5 * pause_s, _LONGEST_PAUSE_S)
@@ -189,7 +204,7 @@ class Link:
                 refusal[0] = f"the broker does not let us read {', '.join(self._topics)}"
             else:
                 refusal.clear()
-                self._client = client
+                self._client, self.host = client, host
                 self._inbox.put(Connection())
                 self._reached.set()
             settled.set()

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import platform
+import re
 import socket
 
 import pytest
@@ -18,7 +19,8 @@ from support.processes import program, run, until
 pytestmark = pytest.mark.slow
 SSID, PASSWORD = ' Café "5G" $(id);\\\'', "pä ss'\"$(touch /pwned)`id`"
 KEY = hashlib.pbkdf2_hmac("sha1", PASSWORD.encode(), SSID.encode(), 4096, 32).hex()
-IMAGER = "#!/bin/bash\nset +e\necho imager > /etc/imager\nrm -f /boot/firstrun.sh\nexit 0\n"
+IMAGER = "#!/bin/bash\nset +e\necho imager > /etc/imager\nrm -f /boot/firstrun.sh\n"
+IMAGER += "sed -i 's| systemd.run.*||g' /boot/cmdline.txt\nexit 0\n"
 
 
 def add_user(root):
@@ -42,8 +44,13 @@ def test_firstrun_installs_the_kit_and_takes_its_secrets_off_the_card(tmp_path, 
         result = run("flash", boot, "--fleet", fleet, "--name", "pi", *options, env=environment)
         assert result.returncode == 0, result.stderr
 
-    root.run("bash", "/boot/firmware/firstrun.sh")
+    cmdline = (boot / "cmdline.txt").read_text().strip()
+    (boot / "cmdline.txt").write_text(f"{cmdline} cfg80211.ieee80211_regdom=FR\n")  # as setting the country does
 
+    root.run("bash", re.search(r"systemd\.run=(\S+)", cmdline)[1])
+
+    assert (boot / "cmdline.txt").read_text() == "console=tty1 rootwait cfg80211.ieee80211_regdom=FR\n"
+    assert not (boot / "firstrun.sh").exists()
     assert "Installed edgemapo" in (log := (boot / "edgemapo-first-boot.log").read_text()), log
     left = result.stdout.encode() + b"".join(path.read_bytes() for path in boot.iterdir())
     assert not any(secret.encode() in left for secret in (KEY, PASSWORD, Fleet(fleet).credential("pi").password))
@@ -57,7 +64,6 @@ def test_firstrun_installs_the_kit_and_takes_its_secrets_off_the_card(tmp_path, 
             SSID: {"password": KEY}
         }
     else:
-        assert (boot / "cmdline.txt").read_text() == "console=tty1 rootwait\n" and not (boot / "firstrun.sh").exists()
         profile = configparser.ConfigParser()
         profile.read(network := root / "etc/NetworkManager/system-connections/edgemapo.nmconnection")
         assert bytes(map(int, profile["wifi"]["ssid"].split(";")[:-1])) == SSID.encode()
@@ -92,6 +98,33 @@ def test_a_failed_first_boot_leaves_a_log_and_no_secret(fleet, card, root):
     log = (boot / "edgemapo-first-boot.log").read_text()
     assert f"--python {root.python}" in log and "FAILED" in log
     assert not list(boot.glob("edgemapo-kit*")) and not (root / "opt/edgemapo").exists()
+
+
+def test_doctor_under_sudo_has_only_the_service_users_rights(fleet, card, root, data_file):
+    flash(card("bookworm"), fleet=fleet, name="pi", python=root.python, machine=platform.machine())
+    root.run("bash", "/boot/firmware/firstrun.sh")
+    root.run("install", "-d", "-m", "700", "/home/zoe")
+    root.run("install", "-d", "-m", "755", "/srv/logs")
+    for place in ("home/zoe/data.npz", "var/tmp/data.npz", "srv/edgemapo/data.npz", "srv/logs/today.csv"):
+        (root / place).write_bytes(data_file.read_bytes())
+        (root / place).chmod(0o600 if place.endswith(".csv") else 0o644)
+
+    def finding(check, *options):
+        findings = json.loads(root.run("sh", "-c", 'edgemapo doctor --json "$@" || true', "sh", *options))
+        return next((each["passed"], each["text"]) for each in findings if each["check"] == check)
+
+    assert finding("data")[0] is True
+    for data, cause in {
+        "/home/zoe/data.npz": "may not open /home/zoe.",
+        "/srv/logs": "may not open /srv/logs/today.csv.",
+        "/var/tmp/data.npz": "a /var/tmp of its own",
+    }.items():
+        passed, text = finding("data", "--data", data)
+        assert passed is False and cause in text
+    restored = "import os; from edgemapo.edge_client.doctor import doctor; doctor(); print(os.getuid(), os.getgid())"
+    assert root.run("env", "PYTHONPATH=/opt/edgemapo/lib", "python3", "-PSc", restored) == "0 0\n"
+    root.run("chgrp", "root", "/etc/edgemapo/credential.json")
+    assert finding("kit")[0] is False
 
 
 def test_ssh_installs_and_upgrades_a_device_that_then_trains(
