@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..core.errors import UserError
 from .kit import Kit, write_files
-from .on_device.handover import DATA_FOLDER, remove, unchanged
+from .on_device.handover import DATA_FOLDER, remove, sha256, unchanged
 from .on_device.install import MANIFEST_FILE
 
 # What a client that ran from the folder may have read or written.
@@ -19,6 +19,9 @@ class KitFolder:
         self._folder, self._kit = folder, kit
         former, hashes = _manifest(folder) if (folder / MANIFEST_FILE).exists() else (name, {})
         data = {file: digest for file, digest in hashes.items() if file.startswith(f"{DATA_FOLDER}/")}
+        # 0.1.0 could ship the fleet's folder, which changed between being hashed and being copied.
+        fleets = tuple(file.removesuffix("fleet.json") for file in data if file.endswith("/fleet.json"))
+        data |= {file: sha256(folder / file) for file in data if file.startswith(fleets) and (folder / file).is_file()}
         self._old_data = unchanged(folder, data)
         self._old_wheels = [
             path for path in folder.glob("wheels/*") if f"wheels/{path.name}" in hashes.keys() - kit.keys()

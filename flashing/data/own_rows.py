@@ -60,9 +60,10 @@ def write_csv(name: str, source: Path, layout: Dialect, path: Path, *, is_log: b
     Titles and comments are left out, since they may speak of anyone.
     """
     owners: set[str] = set()
+    header = [*layout.names, *[""] * (layout.width - len(layout.names))]  # a short one would suggest row names
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=layout.separator, lineterminator="\n")
-        writer.writerow(layout.names)
+        writer.writerow(header)
         follows_break = False
         for owner, record in _owned_records(source, layout, is_log=is_log):
             if owner is None:
@@ -71,7 +72,7 @@ def write_csv(name: str, source: Path, layout: Dialect, path: Path, *, is_log: b
             owners.add(owner)
             if owner == name:
                 if follows_break:
-                    writer.writerow(layout.names)  # a client takes this as a break, which no window spans
+                    writer.writerow(header)  # a client takes this as a break, which no window spans
                 writer.writerow(record.cells + [""] * (record.width - len(record.cells)))
                 follows_break = False
     return owners

@@ -1,6 +1,7 @@
 """A kit's data: the files that the client's own reader would read, cut down to the device's rows."""
 
 import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Collection, Mapping
@@ -137,7 +138,9 @@ def _csv(source: Path, files: list[Path], name: str, others: Collection[str], sc
     if not owned:
         if source.is_dir():
             check_named_for(name, others, source, [file.relative_to(source) for file in layouts])
-        return DeviceData(source.name, {_name_in_kit(file, source): file for file in layouts})
+        # Copies, since a log that grew between being hashed and being packed would make a damaged kit.
+        copies = {file: shutil.copyfile(file, scratch / str(number)) for number, file in enumerate(layouts)}
+        return DeviceData(source.name, {_name_in_kit(file, source): copy for file, copy in copies.items()})
     contents, owners = {}, set()
     for number, (file, layout) in enumerate(layouts.items()):
         copy = scratch / str(number)

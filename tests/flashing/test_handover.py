@@ -116,3 +116,13 @@ def test_originals_behind_a_link_in_the_folder_are_not_deleted(tmp_path, fleet, 
     (alices_kit / "data/alice").symlink_to(tmp_path / "alice")
     flash(alices_kit, fleet=fleet, name="alice")
     assert (tmp_path / "alice/1.csv").exists()
+
+
+@pytest.mark.slow
+def test_a_fleet_that_an_earlier_version_shipped_is_removed(fleet, alices_kit):
+    write(alices_kit, leaked := {"data/work/fleet/fleet.json": "secret", "data/work/fleet/passwords": "secret"})
+    manifest = json.loads((alices_kit / "kit.json").read_text())
+    manifest["sha256"] |= dict.fromkeys(leaked, "taken before the device was enrolled")
+    write(alices_kit, {"kit.json": json.dumps(manifest)})
+    flash(alices_kit, fleet=fleet, name="alice")
+    assert not (alices_kit / "data").exists()

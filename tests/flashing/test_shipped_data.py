@@ -121,6 +121,11 @@ def test_a_csv_file_is_cut_down_to_the_devices_lines(shipped):
     assert shipped({"all.csv": text}, "all.csv") == {"all.csv": b'Device;a;label\nbob;1,5;"y;z"\nbob;2,5;\n'}
 
 
+def test_a_cut_file_keeps_the_separators_that_end_its_lines(shipped):
+    text = "a,device,label,\n1,bob,0,\n2,bob,1,\n"
+    assert shipped({"all.csv": text + "3,alice,1,\n"}, "all.csv") == {"all.csv": text.encode()}
+
+
 def test_logs_lose_damaged_lines_and_files_with_only_other_devices(shipped):
     header, lines = "a,label,device\n", "1,0,bob\n" * 9
     files = {"1.csv": header + lines + "1,0,bob,9,alice\n2,1,bob\n9,1,bob", "alice.csv": header + "9,1,alice\n"}

@@ -151,6 +151,11 @@ def test_a_phone_installs_trains_and_recovers(fleet, phone, termux_libraries, bu
     phone.shell("~/.termux/boot/edgemapo")
     assert until(lambda: phone.processes("client")) and (phone.home / "awake").exists()
 
+    (phone.root / "state/of-ann").touch()
+    flash_termux(fleet=fleet.folder, name="bo", out=tmp_path / "bo")
+    phone.shell(f"sh {tmp_path}/bo/install.sh")
+    assert not (phone.root / "state/of-ann").exists() and not list(phone.root.rglob("*.npz"))
+
 
 @pytest.mark.slow
 def test_one_command_joins_and_reports_energy(fleet, phone, termux_libraries, bundle, data_file, processes, tmp_path):
@@ -162,6 +167,7 @@ def test_one_command_joins_and_reports_energy(fleet, phone, termux_libraries, bu
     wrong_pin = command.replace(command.partition("sha256//")[2][:43], "A" * 43)
     until(lambda: "(90)" in phone.shell(f"{wrong_pin} || true"))
     phone.shell(command)
+    assert not list(tmp_path.glob("tmp.*/credential.json"))
     phone.shell(command, 22)  # curl's status for a refusal: the download works once
     until(lambda: progress(run)["devices"].get("ann", {}).get("energy_joules"), 90)
     ann = progress(run)["devices"]["ann"]
