@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_QUIET_S, _QUIET_S = 10.0, 120.0  # before the first ping: on a new connection, and on one that has worked
 _PING_S, _PINGS = 5.0, 3
+_UPKEEP_BYTES = 1000  # more than this between two pings is a large message, arriving over a slow link
 
 
 class Ping:
@@ -45,6 +46,7 @@ class EchoWatch:
     def __init__(self, link: Link, name: str) -> None:
         self._link, self._ping = link, Ping(link.address.prefix, name)
         self._due: float | None = None
+        self._bytes_down = 0
         self._pings, self._interrupted, self._explanation = 0, False, ""
 
     def see(self, event: Connection | Delivery | None, now: float) -> None:
@@ -55,7 +57,10 @@ class EchoWatch:
             self._due = None if self._interrupted else now + _FIRST_QUIET_S
             self._pings, self._interrupted = 0, False
         elif self._due is not None and now >= self._due and self._link.connected:
-            if self._pings < _PINGS:
+            earlier, self._bytes_down = self._bytes_down, self._link.traffic.down
+            if self._bytes_down - earlier > _UPKEEP_BYTES:
+                self._due, self._pings = now + _PING_S, 0
+            elif self._pings < _PINGS:
                 self._due, self._pings = now + _PING_S, self._pings + 1
                 self._link.publish(self._ping.request.topic, self._ping.request.payload)
             else:

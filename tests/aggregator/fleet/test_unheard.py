@@ -51,13 +51,16 @@ def test_silence_is_explained_once_and_the_device_stays_connected(fleet, caplog,
     assert told in record.message and (record.levelname == "WARNING") == (told == DENIED)
 
 
-def test_a_device_that_is_answered_is_left_alone(fleet, caplog):
+@pytest.mark.parametrize("slowly", [False, True])
+def test_a_device_that_is_answered_is_left_alone(fleet, caplog, slowly):
     fleet.enrol(credential := fleet.credential("ann"))
     with fleet_broker(fleet), device_link(credential.address, "ann", 10) as link:
         echo = EchoWatch(link, "ann")
         for minute in range(30):
             echo.see(link.receive(0), 60 * minute)
-            if minute % 3 == 2:
+            if slowly:
+                link.traffic.down += 2000
+            elif minute % 3 == 2:
                 echo.see(Ping("emo", "ann").reply, 60 * minute)
         assert link.receive(0.3) is None and not caplog.records
 
