@@ -86,7 +86,10 @@ def contents(path: Path) -> Contents:
     if _READABLE["images"].search(path.name) or any(_unreadable("images", [path.name])):
         raise UserError(f"{path} is one image. Give a folder that holds a folder of images for each class.")
     if _NO_TABLE.search(path.name):
-        raise UserError(f"{path} is a {suffix} file, which cannot be read. Save the rows as CSV or .npz.")
+        raise UserError(
+            f"{path} is a {suffix} file, which cannot be read. Save the rows as CSV or .npz.",
+            notice=notice("unreadable file"),
+        )
     with path.open("rb") as file:
         return Contents("npz" if suffix == ".npz" or file.read(4) == b"PK\3\4" else "csv", [str(path)], [])
 
@@ -117,7 +120,10 @@ def _folder_contents(folder: Path) -> Contents:
             f"{folder} holds no data that can be read. {describe_skipped(skipped)}",
             notice=notice("files skipped", files=len(skipped)),
         )
-    raise UserError(f"{folder} holds no CSV files, images or .npy files. Check the path; name an .npz file itself.")
+    raise UserError(
+        f"{folder} holds no CSV files, images or .npy files. Check the path; name an .npz file itself.",
+        notice=notice("no data"),
+    )
 
 
 def _within_splits(folder: Path, images: list[str]) -> tuple[list[str], list[str]]:

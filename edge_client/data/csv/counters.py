@@ -16,12 +16,13 @@ _COUNTER_WORDS = re.compile(
     re.I,
 )
 _TIME_WORDS = re.compile(
-    r"ts|(date|unix|up|run)?time(stamp)?|date|elapsed|epoch|clock|secs?|(milli|micro|nano)?seconds?|millis|micros|ms",
+    r"ts|when|(date|unix|up|run)?time(stamp)?|date|elapsed|epoch|clock|secs?|(milli|micro|nano)?seconds?|millis|micros|ms",
     re.I,
 )
 _STEADY_SHARE = 0.9  # a counter may wrap, and a logger may restart
 _FEWEST_NAMED_VALUES, _FEWEST_VALUES = 3, 10
 _EPOCH_S = 1e9  # Unix time passed this in 2001
+_SPREADSHEET_DAYS = (36526, 73051)  # 2000 and 2100, as Excel numbers them
 
 
 def _words(name: str) -> list[str]:
@@ -62,14 +63,22 @@ def is_counter(name: str, cells: Sequence[str], *, is_first: bool) -> bool:
 
 
 def is_clock(name: str, cells: Sequence[str], *, is_first: bool) -> bool:
-    """A time in plain numbers: named as one, as large as Unix time, or whole and first in a file with no header."""
+    """A time in plain numbers: named as one, Unix time, a spreadsheet's days, or whole and first with no header."""
     values = _values(cells)
     if suggests_time(name):
         return len(values) >= _FEWEST_NAMED_VALUES and _rises(values)
     if len(values) < _FEWEST_VALUES or not _rises(values):
         return False
     is_unnamed_first = is_first and name.isdecimal() and all(value.is_integer() for value in values)
-    return min(values) >= _EPOCH_S or (is_unnamed_first and not counts_lines(cells))
+    return min(values) >= _EPOCH_S or _are_spreadsheet_days(values) or (is_unnamed_first and not counts_lines(cells))
+
+
+def _are_spreadsheet_days(values: Sequence[float]) -> bool:
+    """Evenly spaced, unlike a meter's readings of that size."""
+    first, last = _SPREADSHEET_DAYS
+    steps = sorted(b - a for a, b in pairwise(values))
+    usual = steps[len(steps) // 2]
+    return first <= min(values) <= max(values) < last and _steadily([abs(step - usual) < usual / 20 for step in steps])
 
 
 def _rises(values: Sequence[float]) -> bool:

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ....core.errors import UserError
+from ....core.notices import notice
 from .cells import is_blank, is_moment, is_number
 from .counters import counts_lines, suggests_counter, suggests_time
 
@@ -18,6 +19,7 @@ _HEAD_LINES, _HEAD_BYTES = 500, 1 << 18
 _FEWEST_HEAD_LINES = 20  # however long they are
 _MOST_OPENING_LINES = 2  # a logger may write a header and units before its first reading
 _TITLE_SHARE = 0.6
+_FEWEST_COUNTED_LINES = 4  # in fewer, a reading may rise by ones
 _LONGEST_LINE = 1 << 20
 
 
@@ -76,11 +78,17 @@ def records(path: str, separator: str, line: int = 0, offset: int = 0) -> Iterat
         while ended and (text := file.readline(_LONGEST_LINE)):
             line, ended = line + 1, text.endswith(("\n", "\r"))
             if len(text) == _LONGEST_LINE:
-                raise UserError(f"Line {line} of {path} is over {_LONGEST_LINE:,} characters. Is it a CSV file?")
+                raise UserError(
+                    f"Line {line} of {path} is over {_LONGEST_LINE:,} characters. Is it a CSV file?",
+                    notice=notice("damaged line", line=line),
+                )
             try:
                 offset += len(text.encode(errors="strict" if ended else "surrogateescape"))
             except UnicodeError:
-                raise UserError(f"Line {line} of {path} is not UTF-8 text. Save the file as CSV UTF-8.") from None
+                raise UserError(
+                    f"Line {line} of {path} is not UTF-8 text. Save the file as CSV UTF-8.",
+                    notice=notice("unreadable file"),
+                ) from None
             yield text.lstrip("\ufeff\0")  # a power cut leaves NULs
 
     with open(path, "rb") as raw:
@@ -97,7 +105,8 @@ def records(path: str, separator: str, line: int = 0, offset: int = 0) -> Iterat
                     yield Record(cells, len(row), line, offset, ended)
         except csv.Error as error:
             raise UserError(
-                f"Cannot read line {line} of {path}: {error}. Look for an unclosed quote above it."
+                f"Cannot read line {line} of {path}: {error}. Look for an unclosed quote above it.",
+                notice=notice("damaged line", line=line),
             ) from None
 
 
@@ -200,22 +209,26 @@ def _has_row_names(head: _Head, header: Record, names: tuple[str, ...], data: li
         if not are_distinct:
             raise UserError(f"{head.path} has {count} names for {count + 1} columns. Name every column.")
         return True
-    if not are_distinct or is_moment(firsts[0]) or suggests_counter(names[0]) or suggests_time(names[0]):
+    if not are_distinct or is_moment(firsts[0]) or any(is_number(cell) and not cell.isdecimal() for cell in firsts):
         return False
-    if _quotes_only_some_cells(head.path, head.body[-1].line) and not any(map(_is_fraction, firsts)):
-        return True
-    if not counts_lines(firsts):
+    return _quotes_only_some_cells(head.path, head.body[-1].line) or _count_has_no_name(head, names, data)
+
+
+def _count_has_no_name(head: _Head, names: tuple[str, ...], data: list[Record]) -> bool:
+    """Whether lines that end with an empty cell begin with a count that the header's first name is not meant for."""
+    if len(data) < _FEWEST_COUNTED_LINES or not counts_lines([record.cells[0] for record in data]):
         return False
-    if any(len(record.cells) == count + 1 for record in data):
+    if suggests_counter(names[0]):
+        return False
+    if suggests_time(names[0]):  # it names the count, unless the next cell is a time that would be left with no name
+        return any(map(is_moment, head.body[0].cells[1:2])) and not any(map(suggests_time, names[1:2]))
+    if any(len(record.cells) == record.width == len(names) + 1 for record in data):
         return True
     raise UserError(
         f"The lines of {head.path} begin with a count and end with an empty cell, and its header is one name short. "
-        f"If the count is {names[0]}, end the header with a separator too. If it is not, give it a name."
+        f"If the count is {names[0]}, end the header with a separator too. If it is not, give it a name.",
+        notice=notice("unreadable file"),
     )
-
-
-def _is_fraction(cell: str) -> bool:
-    return is_number(cell) and not cell.isdecimal()
 
 
 def _quotes_only_some_cells(path: str, line: int) -> bool:
@@ -232,7 +245,10 @@ def find_layout(path: str, label: str = "") -> Dialect | None:
             return _layout(head, label)
     if len(_Head(path, _SEPARATORS[-1]).records) <= _MOST_OPENING_LINES:
         return None
-    raise UserError(f"{path} has no columns of numbers. Give it features and a label, separated by commas.")
+    raise UserError(
+        f"{path} has no columns of numbers. Give it features and a label, separated by commas.",
+        notice=notice("unreadable file"),
+    )
 
 
 def _layout(head: _Head, label: str) -> Dialect | None:
@@ -270,4 +286,4 @@ def first_layout(files: Sequence[str], label: str = "") -> Dialect:
     for file in files:
         if layout := find_layout(file, label):
             return layout
-    raise UserError(f"{files[0]} has no rows of numbers. Give it a line for each example.")
+    raise UserError(f"{files[0]} has no rows of numbers. Give it a line for each example.", notice=notice("no rows"))

@@ -47,7 +47,8 @@ class ImageFolder:
         """Unless the folders are split into training and test, an image's name decides whether it is held out."""
         if shape and (len(shape) < 2 or shape[:-2] not in ((), (1,), (3,))):
             raise UserError(
-                f"{self._path} holds images, and the model takes rows of {shape}. Export it with this data."
+                f"{self._path} holds images, and the model takes rows of {shape}. Export it with this data.",
+                notice=notice("wrong shape"),
             )
         folders = places(self._path, files)
         files = self._whole(files)
