@@ -1,6 +1,19 @@
 // What the page and its worker say to each other.
 
-/** The manifest's `rows`: core/rows.py says what each field means. */
+export interface Span {
+  low: number;
+  high: number;
+  mean: number;
+  std: number;
+}
+
+/** A notice of core/notices/catalogue.py about the data. */
+export interface Finding {
+  kind: "missing marker" | "out of range";
+  numbers: number[];
+}
+
+/** The manifest's `rows`, with sample.json: core/rows.py says what each field means. */
 export interface RowsForm {
   shape: number[];
   classes: string[];
@@ -12,7 +25,11 @@ export interface RowsForm {
   target_std: number[];
   features_last: boolean;
   tokens: number | null;
-  columns: { features: string[]; label: string; window: number; stride: number } | null;
+  columns: { features: string[]; label: string; window: number; stride: number; missing: string[] } | null;
+  divided: "all" | "uint8" | "none";
+  spans: Span[];
+  target_spans: Span[];
+  numbered: boolean;
 }
 
 export const product = (shape: readonly number[]): number => shape.reduce((total, each) => total * each, 1);
@@ -22,6 +39,7 @@ export interface Rows {
   x: Float32Array;
   y: Float32Array;
   heldOut: Uint8Array;
+  findings?: Finding[];
 }
 
 export interface Status {

@@ -61,7 +61,10 @@ export class Device {
     const state = notice ? "declined" : this.channel.download || !this.model ? "fetching" : "ready";
     Object.assign(this.status, { state, reason: text });
     const [run, round] = [this.run?.run ?? 0, this.status.round];
-    this.channel.send(encodeMessage("Status", { boot: this.boot, run, state, round, poll, obstacle: notice }));
+    const findings = this.owner.consent && this.model ? this.owner.rows?.findings : [];
+    this.channel.send(
+      encodeMessage("Status", { boot: this.boot, run, state, round, poll, obstacle: notice, findings }),
+    );
   }
 
   greet(): void {

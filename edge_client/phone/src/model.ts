@@ -23,6 +23,13 @@ interface Manifest {
   layouts: Record<string, { blocks: Block[] }>;
 }
 
+/** What stands in for sample.json in a bundle of 0.1.0, as in core/bundle.py. */
+function inferred({ name, rows }: Manifest): Partial<RowsForm> {
+  const pixels = !rows.columns && [...rows.mean, ...rows.std].every((each) => each >= 0 && each <= 1);
+  const numbered = ["motion", "cifar-cnn", "resnet18", "shakespeare-lstm", "transformer"].includes(name);
+  return { divided: pixels ? "uint8" : "none", spans: [], target_spans: [], numbered };
+}
+
 const floats = (values: Float32Array, shape = [values.length]): Tensor => new Tensor("float32", values, shape);
 const integers = (values: Float32Array, shape: number[]): Tensor =>
   new Tensor("int64", BigInt64Array.from(values, BigInt), shape);
@@ -55,11 +62,13 @@ export class Model {
   private readonly layout: string;
 
   constructor(bundle: Uint8Array, layout: string) {
-    const wanted = ["manifest.json", "weights.f32", `onnx/${layout}`, "onnx/inference", "onnx/predict"];
+    const wanted = ["manifest.json", "sample.json", "weights.f32", `onnx/${layout}`, "onnx/inference", "onnx/predict"];
     const { "weights.f32": weights, ...members } = unzipSync(bundle, { filter: (file) => wanted.includes(file.name) });
     this.members = members;
     this.manifest = JSON.parse(new TextDecoder().decode(members["manifest.json"]));
     if (this.manifest.format !== 1) throw new Error("The bundle has a newer format. Reload this page.");
+    const sample = members["sample.json"];
+    Object.assign(this.manifest.rows, sample ? JSON.parse(new TextDecoder().decode(sample)) : inferred(this.manifest));
     this.weights = new Float32Array(weights.slice().buffer);
     this.parts = partsOf(this.manifest.layouts[layout]);
     this.layout = layout;

@@ -3,6 +3,7 @@ import type { Rows, RowsForm } from "./contract";
 import { listen, motionTable, RATE_HZ, type Recording, windowLength } from "./motion";
 import { MAX_FILE_BYTES, TOO_LARGE } from "./npz";
 import { load, save } from "./saved";
+import { screened } from "./screening";
 import { fileTable, joined } from "./table";
 import { complain, element, on, say } from "./view";
 
@@ -53,7 +54,8 @@ export class OwnerData {
     } catch (error) {
       complain(`The saved file does not fit this model. ${(error as Error).message}`);
     }
-    this.table = joined(tables.filter((table) => table !== null));
+    const whole = joined(tables.filter((table) => table !== null));
+    this.table = whole && screened(whole, form);
     const flags = this.table?.heldOut ?? new Uint8Array();
     const held = flags.reduce((sum, flag) => sum + flag, 0);
     say("rows", flags.length ? `${flags.length - held} rows to train on, ${held} held out.` : "No data yet.");

@@ -1,6 +1,7 @@
 // A data file's rows, checked against the model by the rules of edge_client/data/table.py.
 import { product, type Rows, type RowsForm } from "./contract";
 import { type Column, readNpz } from "./npz";
+import { only } from "./screening";
 
 export const HELD_OUT_SHARE = 0.2;
 const MAX_VALUES = 25e6;
@@ -16,12 +17,12 @@ function checkShape(name: string, column: Column, count: number, shape: readonly
 }
 
 /** With `below`, the values are tokens. */
-function numbers(name: string, column: Column, { divisor = 1, below = 0 }): Float32Array {
+function numbers(name: string, column: Column, { below = 0 }): Float32Array {
   if (isText(column)) throw new Error(`${name} holds text, and the model takes numbers. Save it as float32.`);
   const values = new Float32Array(product(column.shape));
   if (values.length === 0) throw new Error(`${name} has no rows. Give it one row per example.`);
   for (let index = 0; index < values.length; index++) {
-    values[index] = Number(column.at(index)) / divisor;
+    values[index] = Number(column.at(index));
     const value = values[index];
     if (below ? Number.isInteger(value) && value >= 0 && value < below : Number.isFinite(value)) continue;
     const row = Math.floor(index / product(column.shape.slice(1)));
@@ -31,20 +32,34 @@ function numbers(name: string, column: Column, { divisor = 1, below = 0 }): Floa
   return values;
 }
 
-function targets(y: Column, { classes, target_shape, dtype, tokens }: RowsForm): Float32Array {
+function inputs(x: Column, { dtype, tokens, divided }: RowsForm): Float32Array {
+  // A float32 holds whole numbers exactly up to 2 ** 24.
+  if (dtype === "int64") return numbers("x", x, { below: tokens ?? 2 ** 24 });
+  const values = numbers("x", x, {});
+  const isDividedAlready = () => values.every((value) => Math.abs(value) <= 1.5) && !values.every(Number.isInteger);
+  if (divided === "all" ? !isDividedAlready() : divided === "uint8" && x.dtype === "u1") {
+    for (let index = 0; index < values.length; index++) values[index] /= 255;
+  }
+  return values;
+}
+
+function targets(y: Column, { classes, target_shape, dtype, tokens, numbered }: RowsForm): Float32Array {
   const areTokens = target_shape.length || (dtype === "int64" && (tokens ?? classes.length) === classes.length);
   if (!classes.length || (areTokens && !isText(y))) return numbers("y", y, { below: classes.length });
   const known = new Map(classes.map((name, place) => [name.toLowerCase(), place]));
-  const byPlace = !classes.some((name) => /^\d+$/.test(name));
+  const isNumber = (text: string) => /^\d+$/.test(text);
+  const labels = Array.from({ length: product(y.shape) }, (_, index) => String(y.at(index)));
+  const [byPlace, names] = [!classes.some(isNumber), classes.slice(0, 20).join(", ")];
+  if (byPlace && !numbered && labels.some(isNumber) && !labels.includes("0")) {
+    throw new Error(`y holds numbers with no 0, which could count from 0 or from 1. Label the rows by name: ${names}.`);
+  }
   for (const [place, name] of classes.entries()) {
     known.set(name, place);
     if (byPlace) known.set(String(place), place);
   }
-  return Float32Array.from({ length: product(y.shape) }, (_, index) => {
-    const label = String(y.at(index));
+  return Float32Array.from(labels, (label) => {
     const place = known.get(label) ?? known.get(label.toLowerCase());
     if (place !== undefined) return place;
-    const names = classes.slice(0, 20).join(", ");
     throw new Error(`y holds the label ${label}, and the model's classes are ${names}. Relabel those rows.`);
   });
 }
@@ -53,10 +68,7 @@ function targets(y: Column, { classes, target_shape, dtype, tokens }: RowsForm):
 function owned(table: Rows, device: Column, name: string): Rows {
   const count = table.heldOut.length;
   const own = Array.from({ length: count }, (_, row) => String(device.at(row)) === name);
-  if (!own.includes(true)) return table;
-  const among = (length: number) => (_: number, index: number) => own[Math.floor(index / (length / count))];
-  const { x, y, heldOut } = table;
-  return { x: x.filter(among(x.length)), y: y.filter(among(y.length)), heldOut: heldOut.filter(among(count)) };
+  return own.includes(true) ? only(table, (row) => own[row]) : table;
 }
 
 export function fileTable(bytes: Uint8Array, form: RowsForm, name: string): Rows {
@@ -69,10 +81,8 @@ export function fileTable(bytes: Uint8Array, form: RowsForm, name: string): Rows
   if (product(x.shape) > MAX_VALUES) {
     throw new Error(`A phone takes at most ${Math.floor(MAX_VALUES / product(form.shape))} such rows. Give it fewer.`);
   }
-  // A float32 holds whole numbers exactly up to 2 ** 24.
-  const kind = form.dtype === "int64" ? { below: form.tokens ?? 2 ** 24 } : { divisor: x.dtype === "u1" ? 255 : 1 };
   const table = {
-    x: numbers("x", x, kind),
+    x: inputs(x, form),
     y: targets(y, form),
     heldOut: is_test
       ? Uint8Array.from(numbers("is_test", is_test, { below: 2 }))
@@ -83,7 +93,10 @@ export function fileTable(bytes: Uint8Array, form: RowsForm, name: string): Rows
 
 export function joined(tables: Rows[]): Rows | null {
   if (tables.length < 2) return tables[0] ?? null;
-  function column<T extends Float32Array | Uint8Array>(name: keyof Rows, Kind: new (length: number) => T): T {
+  function column<T extends Float32Array | Uint8Array>(
+    name: "x" | "y" | "heldOut",
+    Kind: new (length: number) => T,
+  ): T {
     const whole = new Kind(tables.reduce((length, table) => length + table[name].length, 0));
     let offset = 0;
     for (const table of tables) {

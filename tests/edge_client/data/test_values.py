@@ -13,7 +13,6 @@ from torch import nn
 
 from edgemapo import finish, trained_model
 from edgemapo.core import notices
-from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import UserError
 from edgemapo.core.rows import Rows
 from edgemapo.edge_client.data import Table, model_input
@@ -23,30 +22,10 @@ from edgemapo.export.exporter import export
 from edgemapo.export.sample.rows import describe
 from edgemapo.simulation.simulator import simulate
 from support.conversation import Conversation
+from support.values import as_released, taken
 
 READINGS = np.arange(240).reshape(60, 4)
 LABELS = np.arange(60) % 2
-
-
-def as_released(bundle, path):
-    """The bundle as 0.1.0 would have written it."""
-    with zipfile.ZipFile(bundle.path) as source, zipfile.ZipFile(path, "w") as copy:
-        manifest = json.loads(source.read("manifest.json"))
-        del manifest["sha256"]["sample.json"]
-        copy.writestr("manifest.json", json.dumps(manifest))
-        for name in manifest["sha256"]:
-            copy.writestr(name, source.read(name))
-    return Bundle(path)
-
-
-def taken(table, rows):
-    """Every row as the model gets it, and the notices that this gives."""
-    with notices.collecting() as found:
-        data = prepare(table, rows).screened
-        numbers = np.sort(np.concatenate([data.train, data.test]))
-        x, y = np.empty((len(numbers), *rows.shape), np.float32), np.empty((len(numbers), *rows.target_shape))
-        data.fill(numbers, x, y)
-    return x, y, [(each.kind, *each.numbers) for each in found]
 
 
 @pytest.mark.parametrize("stored", [np.uint8, np.int16, np.int64, np.float16, np.float32])

@@ -195,7 +195,7 @@ def test_files_are_read_as_python_reads_them_or_refused(scene, bundle):
     for x, y, expected in [
         (np.asfortranarray(table.x.astype(">f8")), table.y.astype(str), table.x),
         (table.x.astype(np.float16), table.y.astype("S2"), table.x.astype(np.float16)),
-        (pixels, table.y.astype(np.float32), pixels / 255),
+        (pixels, table.y.astype(np.float32), pixels),  # the sample was not uint8
     ]:
         np.savez_compressed(path, x=x, y=y)
         page.evaluate("window.given = null")
@@ -219,7 +219,7 @@ def test_files_are_read_as_python_reads_them_or_refused(scene, bundle):
     page.set_input_files("#file", {"name": "log.csv", "mimeType": "text/csv", "buffer": b"a,label\n1,2\n"})
     shows(page, "#error", "not an .npz file")
     page.reload()
-    assert np.allclose(until(lambda: page.evaluate("window.given"))["x"], pixels[::2].ravel() / 255)
+    assert np.allclose(until(lambda: page.evaluate("window.given"))["x"], pixels[::2].ravel())
 
 
 def test_a_second_visit_is_cached_and_a_used_code_and_a_revoked_phone_are_refused(scene):

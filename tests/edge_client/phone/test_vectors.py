@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import json
 import random
-import subprocess
 import zlib
 from contextlib import closing
 from pathlib import Path
@@ -25,10 +24,9 @@ from edgemapo.edge_client import device
 from edgemapo.edge_client.data.table import Table, prepare
 from edgemapo.edge_client.state import StateFolder
 from edgemapo.edge_client.trainer import Trainer
+from support.node import run_under_node
 from support.paths import ROOT
-from support.processes import program
 
-HERE, PHONE = Path(__file__).parent, ROOT / "edge_client/phone"
 VECTORS = json.loads((ROOT / "docs/reference/test-vectors.json").read_text())
 RUN = VECTORS["run"]
 
@@ -138,16 +136,9 @@ def python_answers(name, cases=None):
 
 @pytest.fixture(scope="module")
 def page_answers(tmp_path_factory):
-    folder, esbuild = tmp_path_factory.mktemp("vectors"), PHONE / "node_modules/.bin/esbuild"
-    if not esbuild.exists():
-        subprocess.run([program("npm"), "ci"], cwd=PHONE, check=True)
-    script, vectors = folder / "under_node.mjs", folder / "vectors.json"
+    vectors = tmp_path_factory.mktemp("vectors") / "vectors.json"
     vectors.write_text(json.dumps(VECTORS | {"altered": altered_messages()}))
-    options = ["--bundle", "--format=esm", "--external:node:*", f"--alias:idb-keyval={HERE / 'empty_storage.ts'}"]
-    options += ['--define:WASM_URL="/ort.wasm"', f"--outfile={script}"]
-    subprocess.run([esbuild, HERE / "under_node.ts", *options], cwd=PHONE, check=True)
-    wasm = PHONE / "node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.wasm"
-    return json.loads(subprocess.check_output([program("node"), script, vectors, wasm]))
+    return run_under_node(Path(__file__).with_name("under_node.ts"), vectors.parent, vectors)
 
 
 @pytest.fixture(params=["python", pytest.param("page", marks=pytest.mark.slow)])

@@ -1,0 +1,25 @@
+// What the page makes of each bundle and data file, printed as JSON for test_values.py to judge.
+
+import { readFileSync } from "node:fs";
+import { Model } from "../../../edge_client/phone/src/model";
+import { screened } from "../../../edge_client/phone/src/screening";
+import { fileTable } from "../../../edge_client/phone/src/table";
+
+const [cases, wasmFile] = process.argv.slice(2);
+globalThis.fetch = async () => new Response(readFileSync(wasmFile), { headers: { "Content-Type": "application/wasm" } });
+
+const TRAINING = { draw: 1, steps: 5, rate: 0.1, clip: 0, proximal: 0, logit_adjustment: 0, guide: [], exact_loss: false };
+const results = [];
+for (const { bundle, data } of JSON.parse(cases)) {
+  const model = new Model(new Uint8Array(readFileSync(bundle)), "default");
+  try {
+    const form = model.manifest.rows;
+    const rows = screened(fileTable(new Uint8Array(readFileSync(data)), form, "phone"), form);
+    const { b } = await model.train(rows, 0, TRAINING);
+    results.push({ x: [...model.input(rows.x).data], findings: rows.findings, b: [...b] });
+  } catch (error) {
+    results.push({ error: error.message });
+  }
+  await model.close();
+}
+console.log(JSON.stringify(results));
