@@ -6,16 +6,17 @@ from typing import Any
 from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.method.replay import digest
-from .reporting.costs import costs_until, energy_by_device, energy_figures, fleet_energy, spending_figures
+from .reporting.costs import costs_until, energy_by_device, energy_figures, fedavg_bytes, fleet_energy, spending_figures
 from .reporting.memory import memory_claim
 from .reporting.quality import evaluation, fairness, macro_f1
+from .reporting.stages import StageCosts
 from .store.database import Store, read_run
 from .store.tables.energy import SourceTotal
 
 __all__ = ["compare", "cost_to_reach", "evaluation", "report"]
 
 MAX_RUNS = 10  # side by side; more than this cannot be told apart in a plot
-COSTS = ("round", "bytes", "measured_joules", "estimated_joules", "time_s")
+COSTS = ("bytes", "measured_joules", "estimated_joules", "time_s")
 _SCORES = ("accuracy", "worst_accuracy", "test_accuracy", "loss", "worst_loss", "test_loss")
 _EVENTS_OF_A_KIND = 20
 
@@ -25,7 +26,8 @@ def report(run: PathLike) -> dict[str, Any]:
     with read_run(run) as store:
         bundle, latest, history = store.bundle, evaluation(store), store.scores.evaluations()
         energy = energy_by_device(store)
-        devices = _devices(store, latest, energy)
+        stages = StageCosts(store, energy)
+        devices = _devices(store, latest, energy, stages)
         sources = [energy[name] for name in devices if name in energy]
         costs = costs_until(store, [point.round for point in history], sources)
         metric = "loss" if latest["accuracy"] is None and latest["loss"] is not None else "accuracy"
@@ -50,6 +52,7 @@ def report(run: PathLike) -> dict[str, Any]:
             "bytes_up": sum(device["bytes_up"] for device in devices.values()),
             "bytes_down": sum(device["bytes_down"] for device in devices.values()),
             "energy": fleet_energy(devices),
+            "stages": stages.of_fleet(),
             "memory": memory_claim(store, devices),
             "events": store.events.counts(),
             "latest_events": [event._asdict() for event in store.events.latest(of_each_kind=_EVENTS_OF_A_KIND)],
@@ -59,8 +62,10 @@ def report(run: PathLike) -> dict[str, Any]:
         }
 
 
-def _devices(store: Store, latest: dict[str, Any], energy: dict[str, SourceTotal]) -> dict[str, dict[str, Any]]:
-    model_bytes = 4 * store.bundle.manifest.weight_count
+def _devices(
+    store: Store, latest: dict[str, Any], energy: dict[str, SourceTotal], stages: StageCosts
+) -> dict[str, dict[str, Any]]:
+    model_bytes = fedavg_bytes(store.bundle.manifest)
     spending = store.answers.spending_by_device()
     return {
         name: {
@@ -75,6 +80,7 @@ def _devices(store: Store, latest: dict[str, Any], energy: dict[str, SourceTotal
             "fedavg_bytes_each_way": account.updates * model_bytes,
             **energy_figures(energy.get(name)),
             **spending_figures(spending.get(name)),
+            "stages": stages.of_device(name),
             "version": account.version,
             "board": account.board,
             "round": account.round,
@@ -85,15 +91,15 @@ def _devices(store: Store, latest: dict[str, Any], energy: dict[str, SourceTotal
 
 
 def cost_to_reach(result: dict[str, Any], target: float, metric: str = "accuracy") -> dict[str, Any] | None:
-    """The fleet's costs at the first evaluation of a `report` that is as good as `target`; None if none is."""
+    """What training had cost by the first evaluation of a `report` that is as good as `target`; None if none is."""
     for point in result["history"]:
         if (score := point[metric]) is not None and (score <= target if metric == "loss" else score >= target):
-            return {key: point[key] for key in COSTS}
+            return {"round": point["round"]} | {key: point[f"training_{key}"] for key in COSTS}
     return None
 
 
 def compare(runs: Sequence[PathLike], *, target: float | None = None) -> dict[str, Any]:
-    """Several runs' reports, and what each spent to reach `target`: by default, the best score that all reached."""
+    """Several runs' reports, and what training to `target` cost each: by default, the best score that all reached."""
     if not 1 <= len(runs) <= MAX_RUNS:
         raise UserError(f"{len(runs)} runs cannot stand side by side. Give 1 to {MAX_RUNS}.")
     reports = {str(run): report(run) for run in runs}

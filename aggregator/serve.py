@@ -123,6 +123,7 @@ def serve(
             lambda name, payload: link.publish(down_topic(address.prefix, name), payload),
             strategy=settings.get("strategy"),
             test_data=table,
+            prefix=address.prefix,
         )
         notifier = RoundNotifier(aggregator, out, on_round)
         stack.enter_context(link)
@@ -144,6 +145,7 @@ def serve(
                         if not plugs.receive(topic, payload, aggregator.switchboard, time.monotonic()):
                             aggregator.switchboard.receive(topic.rpartition("/")[2], payload, time.monotonic())
             aggregator.tick(time.monotonic())
+            plugs.follow(aggregator.switchboard, time.monotonic())
             notifier.notify()
             waiting.tick(time.monotonic())
             if keeper:

@@ -159,6 +159,7 @@ class Device:
             self._review_at = now + (_REVIEW_S if self._obstacle else HEARTBEAT_S)
             if before := self._obstacle:
                 self._prepare(now)
+                self._wait()
                 if not self._obstacle or notices.subject(self._obstacle) != notices.subject(before):
                     self._report()
             self._report_health()
@@ -191,7 +192,11 @@ class Device:
             self._log_refusal(kind, f"Refused a message from the aggregator: {error}.")
         if self._findings.notices != self._reported_findings:
             self._report()
-        self._workspace.switch("transfer")
+        self._wait()
+
+    def _wait(self) -> None:
+        """Tell the meter that the work is over. Waiting for the bundle's chunks is part of setting up."""
+        self._workspace.switch("setup" if self._download and not self._joined else "transfer")
 
     def _log_refusal(self, kind: str, text: str) -> None:
         """Once only: its cause tends to last, and each line is a write to the card."""
@@ -270,6 +275,7 @@ class Device:
         self._greet(now, fetching)
 
     def _join(self, run: Announcement, now: float) -> None:
+        self._workspace.switch("setup")
         joined = self._workspace.join(run)
         self._joined, self._unstored = _Joined(*joined) if joined else None, None
         if self._joined:

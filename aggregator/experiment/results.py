@@ -36,6 +36,7 @@ class Figure(NamedTuple):
     figure: str
     energy_source: str | None = None
     estimated: bool | None = None
+    stage: str | None = None  # None is the whole run
 
 
 def run_folder(out: Path, name: str) -> Path:
@@ -96,6 +97,11 @@ def _values(method: str, result: dict[str, Any]) -> Iterator[tuple[Figure, float
         source = device["energy_source"] + (f" ({device['energy_covers']})" if device["energy_covers"] else "")
         for name in _OF_ENERGY:
             yield Figure(method, board, name, source, device["energy_estimated"]), device[name]
+        for stage, spent in device["stages"].items():
+            for name in ("bytes_up", "bytes_down"):
+                yield Figure(method, board, name, stage=stage), spent[name]
+            for name in _OF_ENERGY:
+                yield Figure(method, board, name, source, device["energy_estimated"], stage), spent[name]
 
 
 def summarise(reports: Iterable[tuple[str, dict[str, Any]]]) -> list[dict[str, Any]]:
@@ -117,6 +123,10 @@ def summarise(reports: Iterable[tuple[str, dict[str, Any]]]) -> list[dict[str, A
         | {"runs": len(each), "devices": devices[figure]}
         for figure, each in means.items()
     ]
+
+
+def _without_stage(figure: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in figure.items() if key != "stage"}
 
 
 def _label(run: Run) -> str:
@@ -156,8 +166,9 @@ def results(plan: Plan, out: Path, outcomes: dict[str, Outcome]) -> dict[str, An
     def finished_reports() -> Iterator[tuple[str, dict[str, Any]]]:
         for run in plan.runs:
             result = report(run_folder(out, run.name))
-            # One that only declined has spent no bytes that we know of, which is not the same as none.
-            devices = result["devices"] = {name: each for name, each in result["devices"].items() if each["bytes_up"]}
+            with read_run(run_folder(out, run.name)) as store:
+                present = store.answers.participants()  # one that only declined would lower every mean
+            devices = result["devices"] = {name: each for name, each in result["devices"].items() if name in present}
             fleet.update(devices)
             throttling = {name: each["throttled_answers"] for name, each in devices.items()}
             record = {"name": run.name, "method": run.method, "seed": run.settings.seed, **vars(outcomes[run.name])}
@@ -197,7 +208,8 @@ def results(plan: Plan, out: Path, outcomes: dict[str, Outcome]) -> dict[str, An
             if name not in ("k", "min_devices") and all(other[name] == value for other in others)
         },
         "methods": methods,
-        "figures": figures,
+        "figures": [_without_stage(figure) for figure in figures if not figure["stage"]],
+        "stage_figures": [figure for figure in figures if figure["stage"]],
         "runs": records,
         "notes": notes,
     }

@@ -10,9 +10,19 @@ from typing import Any, NamedTuple
 
 from ...core.files import write_file
 from ..reporting.spreadsheet import cell
+from ..reporting.wording import STAGE_NAMES
 
 Results = dict[str, Any]
-Group = tuple[str, str | None, str | None, bool | None]  # method, board, energy source, estimated
+
+
+class Group(NamedTuple):
+    """What the figures of one row share."""
+
+    method: str
+    board: str | None = None
+    energy_source: str | None = None
+    estimated: bool | None = None
+    stage: str | None = None
 
 
 class Column(NamedTuple):
@@ -40,10 +50,10 @@ _BOARD = {
     "accuracy": Column("Accuracy (%)", 100),
     "peak_rss_bytes": Column("Peak RSS (MiB)", 2**-20),
     "cpu_s": Column("CPU (s)", decimals=2),
-    "bytes_up": Column("Up (kB)", 1e-3),
-    "bytes_down": Column("Down (kB)", 1e-3),
     "throttled_share": Column("Devices throttled (%)", 100, 0),
 }
+_TRAFFIC = {"bytes_up": Column("Up (kB)", 1e-3), "bytes_down": Column("Down (kB)", 1e-3)}
+_TRAINING = {"bytes_up": Column("Training up (kB)", 1e-3), "bytes_down": Column("Training down (kB)", 1e-3)}
 _ENERGY = {
     "energy_joules": Column("Total (J)"),
     "energy_above_idle_joules": Column("Above idle (J)"),
@@ -75,35 +85,44 @@ def _spread(figure: dict[str, Any] | None, column: Column, finished: int) -> str
 def _tables(results: Results) -> list[ResultTable]:
     methods = {each["method"]: each for each in results["methods"]}
     groups: dict[Group, dict[str, Any]] = {}
-    for each in results["figures"]:
-        groups.setdefault((each["method"], each["board"], each["energy_source"], each["estimated"]), {})[
-            each["figure"]
-        ] = each
+    for each in results["figures"] + results["stage_figures"]:
+        groups.setdefault(Group._make(each.get(name) for name in Group._fields), {})[each["figure"]] = each
 
     def cells(key: Group, columns: dict[str, Column]) -> list[str]:
-        figures, finished = groups.get(key, {}), methods[key[0]]["finished"]
+        figures, finished = groups.get(key, {}), methods[key.method]["finished"]
         return [_spread(figures.get(name), column, finished) for name, column in columns.items()]
 
     def table(title: str, labels: list[str], columns: dict[str, Column], rows: list[list[str]]) -> ResultTable:
         return ResultTable(title, len(labels), [*labels, *(column.heading for column in columns.values())], rows)
 
-    by_method, by_board, by_source = [], [], []
+    by_method, by_board, by_source, other_traffic, other_energy = [], [], [], [], []
     for name, method in methods.items():
         checks = _VERDICTS[method["cohorts_matched"]], _VERDICTS[method["fresh_processes"]]
         runs = f"{method['finished']} of {method['planned']}"
-        by_method.append([name, runs, *checks, *cells((name, None, None, None), _FLEET)])
-    for key, figures in groups.items():
-        name, board, source, estimated = key
-        if source is not None:
-            kind = {True: "estimated", False: "measured", None: "unknown"}[estimated]
+        by_method.append([name, runs, *checks, *cells(Group(name), _FLEET)])
+    for key in groups:
+        name, board, source, estimated, stage = key
+        stage_name = STAGE_NAMES[stage] if stage else "Whole run"
+        kind = {True: "estimated", False: "measured", None: "unknown"}[estimated]
+        if source is not None and stage == "training":
             by_source.append([name, board, kind, source, *cells(key, _ENERGY)])
-        elif board is not None:
-            by_board.append([name, board, str(figures["bytes_up"]["devices"]), *cells(key, _BOARD)])
-    return [
+        elif source is not None and estimated is not None:
+            other_energy.append([name, board, kind, source, stage_name, *cells(key, _ENERGY)])
+        elif source is None and stage == "training":
+            devices = str(groups[Group(name, board)]["bytes_up"]["devices"])
+            by_board.append([name, board, devices, *cells(Group(name, board), _BOARD), *cells(key, _TRAINING)])
+        elif source is None and board is not None:
+            other_traffic.append([name, board, stage_name, *cells(key, _TRAFFIC)])
+    meter = ["Method", "Board", "Kind", "Source"]
+    tables = [
         table("By method", ["Method", "Finished", "Cohorts matched", "Fresh processes"], _FLEET, by_method),
-        table("By method and board, per device and run", ["Method", "Board", "Devices"], _BOARD, by_board),
-        table("Energy, per device and run", ["Method", "Board", "Kind", "Source"], _ENERGY, by_source),
+        table("By method and board, per device and run", ["Method", "Board", "Devices"], _BOARD | _TRAINING, by_board),
+        table("Energy of training, per device and run", meter, _ENERGY, by_source),
+        table("Other bytes, per device and run", ["Method", "Board", "Stage"], _TRAFFIC, other_traffic),
     ]
+    if other_energy:
+        tables.append(table("Other energy, per device and run", [*meter, "Stage"], _ENERGY, other_energy))
+    return tables
 
 
 def _remarks(results: Results) -> list[str]:
@@ -111,6 +130,7 @@ def _remarks(results: Results) -> list[str]:
     versions = ", ".join(results["device_versions"]) or "unknown"
     return [
         "Figures are the mean ± the sample standard deviation over seeds, of finished runs only.",
+        "Training covers the time in which rounds were under way. CPU time and peak RSS are of the whole run.",
         *results["notes"],
         f"Model {results['model']}, bundle {results['bundle_sha256'][:16]}.",
         f"edgemapo {', '.join(results['aggregator_versions'])} on the aggregator, and {versions} on devices.",
@@ -167,7 +187,8 @@ def write_tables(results: Results, out: Path) -> None:
         | {f"setting_{name}": value for name, value in run["settings"].items()}
         for run in results["runs"]
     ]
-    write_file(out / "results.csv", _csv([each | methods[each["method"]] for each in results["figures"]]))
+    for name, figures in (("results.csv", results["figures"]), ("stages.csv", results["stage_figures"])):
+        write_file(out / name, _csv([each | methods[each["method"]] for each in figures]))
     write_file(out / "runs.csv", _csv(runs))
     write_file(out / "results.md", markdown(results))
     write_file(out / "results.tex", latex(results))

@@ -1,13 +1,18 @@
 """What devices spent: by device, and by the fleet as the run went on."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any
 
+from ...core.bundle import Manifest
 from ..store.database import Store
 from ..store.tables.answers import Spending
 from ..store.tables.energy import SourceTotal
+from ..store.tables.stages import StageEnergy
 
+RunningTotal = dict[int, float | None]  # after each round in which it changed, the oldest first
+ENERGY_KINDS = {"measured": False, "estimated": True}
 _NO_ENERGY = {
     "energy_joules": None,
     "energy_above_idle_joules": None,
@@ -17,6 +22,11 @@ _NO_ENERGY = {
     "energy_estimated": None,
 }
 _WALL_PLUG = re.compile(r"\b(wall|plug|tasmota|shelly)\b", re.IGNORECASE)
+
+
+def fedavg_bytes(manifest: Manifest) -> int:
+    """What FedAvg sends each way for one update: the trainable weights and running statistics, as float32."""
+    return 4 * sum(tensor.size for tensor in manifest.tensors if tensor.role != "frozen")
 
 
 def spending_figures(spending: Spending | None) -> dict[str, Any]:
@@ -54,27 +64,46 @@ def energy_figures(total: SourceTotal | None) -> dict[str, Any]:
 def fleet_energy(devices: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """Measured and estimated joules apart, each with how many devices it covers."""
     result: dict[str, Any] = {}
-    for kind, estimated in (("measured", False), ("estimated", True)):
+    for kind, estimated in ENERGY_KINDS.items():
         joules = [device["energy_joules"] for device in devices.values() if device["energy_estimated"] is estimated]
         result |= {f"{kind}_joules": sum(joules) if joules else None, f"{kind}_devices": len(joules)}
     return result | {"unknown_devices": sum(device["energy_joules"] is None for device in devices.values())}
 
 
 def costs_until(store: Store, rounds: list[int], sources: Iterable[SourceTotal]) -> list[dict[str, Any]]:
-    """What the whole fleet had spent by the end of each of `rounds`, which ascend."""
-    amounts: dict[str, dict[int, float]] = {"bytes": dict(store.answers.bytes_by_round())}
-    amounts |= {"measured_joules": {}, "estimated_joules": {}}
-    for spent in store.energy.by_round(sources):
-        amounts["estimated_joules" if spent.estimated else "measured_joules"][spent.round] = spent.joules
-    elapsed = {} if store.facts.simulated else _elapsed_s(store)
-    points: list[dict[str, Any]] = [{"time_s": elapsed.get(round)} for round in rounds]
-    for key, by_round in amounts.items():
-        pending, total = sorted(by_round, reverse=True), None
+    """What the whole fleet had spent by the end of each of `rounds`: in all, and on training alone."""
+    elapsed_s, training_s = {} if store.facts.simulated else _elapsed_s(store), store.rounds.training_s()
+    points: list[dict[str, Any]] = [
+        {"time_s": elapsed_s.get(round), "training_time_s": training_s.get(round)} for round in rounds
+    ]
+    for key, totals in (_running_bytes(store) | _running_joules(store, sources)).items():
+        changed_at = list(totals)
         for round, point in zip(rounds, points, strict=True):
-            while pending and pending[-1] <= round:
-                total = (total or 0) + by_round[pending.pop()]
-            point[key] = total
+            count = bisect_right(changed_at, round)
+            point[key] = totals[changed_at[count - 1]] if count else None
     return points
+
+
+def _running_bytes(store: Store) -> dict[str, RunningTotal]:
+    every, training = RunningTotal(), RunningTotal()
+    total, training_total = 0, 0
+    for spent in store.answers.bytes_by_round():
+        total += spent.all
+        training_total = None if training_total is None or spent.training is None else training_total + spent.training
+        every[spent.round], training[spent.round] = total, training_total
+    return {"bytes": every, "training_bytes": training}
+
+
+def _running_joules(store: Store, sources: Iterable[SourceTotal]) -> dict[str, RunningTotal]:
+    by_round, running = store.energy.by_round(sources), {}
+    for kind, estimated in ENERGY_KINDS.items():
+        every = running[f"{kind}_joules"] = RunningTotal()
+        training = running[f"training_{kind}_joules"] = RunningTotal()
+        total, training_total = 0.0, StageEnergy()
+        for spent in (each for each in by_round if each.estimated is estimated):
+            total, training_total = total + spent.joules, training_total.plus(spent.training)
+            every[spent.round], training[spent.round] = total, training_total.known_joules
+    return running
 
 
 def _elapsed_s(store: Store) -> dict[int, float]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...core.protocol.schema import parse
 from ..store.database import Store
+from .costs import fedavg_bytes
 
 _MOST_CASES, _MOST_VERDICTS, _MOST_CHARACTERS = 40, 12, 600
 
@@ -55,7 +56,7 @@ def memory_claim(store: Store, devices: dict[str, dict[str, Any]]) -> dict[str, 
     peaks = [device["peak_rss_bytes"] for device in devices.values() if device["peak_rss_bytes"]]
     return {
         "computed_bytes": bundle.manifest.memory(layout),
-        "dense_projection_bytes": 4 * bundle.layout(layout).k * bundle.manifest.weight_count,
+        "dense_projection_bytes": bundle.layout(layout).k * fedavg_bytes(bundle.manifest),
         "least_peak_rss_bytes": min(peaks, default=None),
         "most_peak_rss_bytes": max(peaks, default=None),
         "profiles": {name: read_profile(text) for name, text in store.devices.profiles().items()},

@@ -10,8 +10,11 @@ from prometheus_client.registry import Collector
 
 from ...core.files import PathLike
 from ..store.database import read_run
-from .costs import energy_by_device
+from ..store.tables.energy import SourceTotal
+from ..store.tables.stages import STAGES, Stage
+from .costs import ENERGY_KINDS, energy_by_device
 from .quality import evaluation
+from .stages import StageCosts
 from .standing import Standing
 from .wording import one_line
 
@@ -35,6 +38,7 @@ class _Run(Collector):
         now = self.now
         with read_run(self.folder) as store:
             scores, accounts, energy = evaluation(store), store.devices.accounts(), energy_by_device(store)
+            stages = StageCosts(store, energy)
             events: Samples = [({"kind": kind}, count) for kind, count in store.events.counts().items()]
         yield _family("round", "Rounds committed.", now.round)
         yield _family("rounds_planned", "Rounds in all.", now.rounds)
@@ -68,13 +72,28 @@ class _Run(Collector):
             )
         accuracies: Samples = [({"device": name}, value) for name, value in scores["devices"].items()]
         yield _family("device_accuracy", "On its held-out rows, at the latest evaluation.", accuracies)
-        for kind, estimated in (("measured", False), ("estimated", True)):  # two names, so that no sum pools them
+        for kind, estimated in ENERGY_KINDS.items():  # two names, so that no sum pools them
             spent: Samples = [
                 ({"device": name, "source": each.source}, each.joules)
                 for name, each in energy.items()
                 if each.estimated is estimated
             ]
             yield _family(f"device_{kind}_joules_total", f"Energy, {kind}.", spent)
+        yield from _stage_families({name: stages.of_device(name) for name in accounts}, energy)
+
+
+def _stage_families(devices: dict[str, dict[Stage, Any]], energy: dict[str, SourceTotal]) -> Iterator[Metric]:
+    labelled = [({"device": name, "stage": stage}, devices[name][stage]) for name in devices for stage in STAGES]
+    for way, verb in (("up", "sent"), ("down", "received")):
+        moved: Samples = [(labels, figures[f"bytes_{way}"]) for labels, figures in labelled]
+        yield _family(f"device_stage_{way}_bytes_total", f"MQTT bytes {verb}, by stage.", moved)
+    for kind, estimated in ENERGY_KINDS.items():
+        spent: Samples = [
+            (labels | {"source": source.source}, figures["energy_joules"])
+            for labels, figures in labelled
+            if (source := energy.get(labels["device"])) and source.estimated is estimated
+        ]
+        yield _family(f"device_stage_{kind}_joules_total", f"Energy, {kind}, by stage.", spent)
 
 
 def exposition(folder: PathLike, now: Standing) -> bytes:

@@ -31,9 +31,14 @@ _STYLE = {
 }
 _AGAINST = {
     "round": ("rounds", ""),
-    "bytes": ("the fleet's bytes, both ways", "B"),
-    "measured_joules": ("measured energy", "J"),
-    "estimated_joules": ("estimated energy", "J"),
+    "training_bytes": ("training's bytes, both ways", "B"),
+    "training_measured_joules": ("measured energy of training", "J"),
+    "training_estimated_joules": ("estimated energy of training", "J"),
+}
+_WHOLE_RUN = {
+    "training_bytes": ("bytes", "the whole run's bytes, both ways"),
+    "training_measured_joules": ("measured_joules", "the whole run's measured energy"),
+    "training_estimated_joules": ("estimated_joules", "the whole run's estimated energy"),
 }
 
 
@@ -80,12 +85,17 @@ def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
 
 
 def curves(reports: dict[str, dict[str, Any]], metric: str) -> Iterator[Plot]:
-    """The score against each cost that some run knows. A single run also shows its worst device."""
+    """The score against each cost that some run knows. A single run also shows its worst device.
+
+    Costs are of training. Where a single run cannot tell that apart, they are of the whole run.
+    """
     lines = [(_label(run), each["history"], metric) for run, each in reports.items()]
     if len(lines) == 1:
         named = {"All devices": metric, "Worst device": f"worst_{metric}", "Common test set": f"test_{metric}"}
         lines = [(label, lines[0][1], key) for label, key in named.items()]
     for cost, (words, unit) in _AGAINST.items():
+        if len(reports) == 1 and cost in _WHOLE_RUN and all(point[cost] is None for point in lines[0][1]):
+            cost, words = _WHOLE_RUN[cost]
         axes, drawn = _axes(), []
         for index, (label, history, key) in enumerate(lines):
             pairs = ((point[cost], point[key]) for point in history)

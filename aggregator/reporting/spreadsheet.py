@@ -16,7 +16,9 @@ from .costs import energy_by_device, energy_figures
 from .wording import one_line
 
 _DESCRIBED = ("energy_source", "energy_covers", "energy_estimated", "board", "version")
-COLUMNS = ("run", *DeviceRound._fields, *_DESCRIBED)
+# The columns that 0.1.0 lacked come last, so that the others keep their places.
+_LATER = DeviceRound._fields.index("setup_wall_s")
+COLUMNS = ("run", *DeviceRound._fields[:_LATER], *_DESCRIBED, *DeviceRound._fields[_LATER:])
 
 
 def cell(value: object) -> object:
@@ -69,5 +71,6 @@ def _rows(store: Store, run: object) -> Iterator[list[Any]]:
     for name, account in store.devices.accounts().items():
         facts = vars(account) | energy_figures(energy.get(name))
         described[name] = [cell(facts[key]) for key in _DESCRIBED]
-    for round, device, *figures in store.device_rounds(energy.values()):
-        yield [run, round, cell(device), *figures, *described.get(device, [None] * len(_DESCRIBED))]
+    for row in store.device_rounds(energy.values()):
+        round, device, *figures = row[:_LATER]
+        yield [run, round, cell(device), *figures, *described.get(row.device, [None] * len(_DESCRIBED)), *row[_LATER:]]

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 UNKNOWN = "unknown"
+STAGE_NAMES = {"setup": "Set-up", "profiling": "Profiling", "idling": "Idling", "training": "Training"}
 
 
 def printable(text: str) -> str:
@@ -92,14 +93,37 @@ def summary(result: dict[str, Any]) -> dict[str, str]:
         figures["Macro-F1"] = number(result["macro_f1"])
     if result[f"test_{metric}"] is not None:
         figures["Common test set"] = score(result[f"test_{metric}"], metric)
-    figures |= {"Bytes up": traffic(result["bytes_up"]), "Bytes down": traffic(result["bytes_down"])}
+    training = result["stages"]["training"]
+    figures |= {f"Training bytes {way}": traffic(training[f"bytes_{way}"]) for way in ("up", "down")}
     figures["Highest peak RSS"] = memory(result["memory"]["most_peak_rss_bytes"])
     for kind in ("measured", "estimated"):
         count = energy[f"{kind}_devices"]
         noun = "device" if count == 1 else "devices"
         covered = f", {count:,} {noun}" if count else ""
-        figures[f"Energy, {kind}"] = joules(energy[f"{kind}_joules"]) + covered
+        figures[f"Training energy, {kind}"] = joules(training[f"{kind}_joules"]) + covered
     return figures
+
+
+def stage_table(result: dict[str, Any]) -> list[list[str]]:
+    """Headings, a row for each stage, and one for the whole run. A kind of energy that no device has is left out."""
+    kinds = [kind for kind in ("measured", "estimated") if result["energy"][f"{kind}_devices"]]
+    stages = {name: result["stages"][stage] for stage, name in STAGE_NAMES.items()}
+    return [["Stage", "Up", "Down", *(f"Energy, {kind}" for kind in kinds)]] + [
+        [name, traffic(spent["bytes_up"]), traffic(spent["bytes_down"])]
+        + [joules(spent[f"{kind}_joules"]) for kind in kinds]
+        for name, spent in (stages | {"Whole run": result | result["energy"]}).items()
+    ]
+
+
+def _beside_training(result: dict[str, Any]) -> dict[str, str]:
+    """The other rows of `stage_table`, by their labels."""
+    (_, *headings), *rows = stage_table(result)
+    return {
+        f"{name}: {heading.lower()}": cell
+        for name, *cells in rows
+        if name != STAGE_NAMES["training"]
+        for heading, cell in zip(headings, cells, strict=True)
+    }
 
 
 def side_by_side(comparison: dict[str, Any]) -> list[list[str]]:
@@ -110,8 +134,17 @@ def side_by_side(comparison: dict[str, Any]) -> list[list[str]]:
         | summary(each)
         for each in comparison["runs"].values()
     ]
+    return _rows(columns) + target_rows(comparison)
+
+
+def stages_side_by_side(comparison: dict[str, Any]) -> list[list[str]]:
+    """What `side_by_side` leaves out, in the same form."""
+    return _rows([_beside_training(each) for each in comparison["runs"].values()])
+
+
+def _rows(columns: list[dict[str, str]]) -> list[list[str]]:
     labels = dict.fromkeys(label for column in columns for label in column)
-    return [[label, *(column.get(label, UNKNOWN) for column in columns)] for label in labels] + target_rows(comparison)
+    return [[label, *(column.get(label, UNKNOWN) for column in columns)] for label in labels]
 
 
 def target_rows(comparison: dict[str, Any]) -> list[list[str]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Mapping
 from functools import partial
 
 from ...core.errors import DivergedError
+from ...core.mqtt.address import PREFIX
 from ...core.protocol.messages import Phase, Profile, Score, Stamp, Training
 from ...edge_client.data.table import Table, prepare
 from ...edge_client.trainer import Scored, Trainer
@@ -21,6 +22,7 @@ from .attempts import Attempt, Retries
 from .exchange import Exchange
 from .learner import Learner
 from .roster import sample
+from .stage_clock import stage_of
 from .switchboard import Publish, Switchboard
 
 log = logging.getLogger(__name__)
@@ -42,11 +44,12 @@ class Aggregator:
         *,
         strategy: object = None,
         test_data: Table | None = None,
+        prefix: str = PREFIX,
     ) -> None:
         """`strategy` is what the user gave for that setting, since the store holds only the name of an object."""
         self.store, self.settings = store, store.settings
         self.history = History(store)
-        self.switchboard = Switchboard(store, self.history, publish)
+        self.switchboard = Switchboard(store, self.history, publish, prefix=prefix)
         note = partial(self.switchboard.note, loudly=False)
         self._learner = Learner(store, self.history, choose_strategy(self.settings, strategy), note)
         self.timetable, self.done = Timetable(store), False
@@ -58,6 +61,8 @@ class Aggregator:
                 data = data.all_held_out()
             self._test = Trainer(self.history.bundle, self.settings.layout, self.history.weights), data
         self._attempt, self._turnout, self.now = store.facts.attempt, store.facts.turnout, 0.0
+        # Unknown if 0.1.0 began the run.
+        self._earlier_training_s = max(store.rounds.training_s().values(), default=None if store.round else 0.0)
         self._script = self._run()
 
     def tick(self, now: float) -> None:
@@ -83,6 +88,7 @@ class Aggregator:
                 self._thinner.tidy()
             yield from self._idle(lambda: self.timetable.is_out_of_time() or self.timetable.may_start(self.now))
             yield from self._train()
+            self._note_training_time()
         yield from self._roll_call()
         patience = max(1, len(board.members) / _CATCHING_UP_A_DEADLINE)
         if not (scorers := self._scorers()) or scorers <= settings.panel < len(board.members):
@@ -100,6 +106,11 @@ class Aggregator:
         self.store.facts.attempt = self._attempt
         self.store.commit()
 
+    def _note_training_time(self) -> None:
+        if self._earlier_training_s is not None and not self.store.facts.simulated:
+            training_s = self._earlier_training_s + self.switchboard.clock.seconds(self.now)["training"]
+            self.store.rounds.set_training_s(self.history.round, training_s)
+
     def _scorers(self) -> int:
         return self.store.scores.count(self.history.round)
 
@@ -107,6 +118,7 @@ class Aggregator:
         """Between exchanges."""
         commit_at = self.now + _IDLE_COMMIT_S
         while not until():
+            self.switchboard.clock.enter("idling", self.now)
             if self.now >= commit_at:  # so that a report shows what was noted meanwhile
                 commit_at = self.now + _IDLE_COMMIT_S
                 self.store.commit()
@@ -157,6 +169,7 @@ class Aggregator:
             exchange.steps = speeds.fitted_steps(
                 accounts, training.steps, settings.deadline_s, self._learner.strategy.needs_all_steps
             )
+        board.clock.enter(stage_of(phase), self.now)
         board.open(exchange)
         while exchange.owing:
             yield
@@ -252,19 +265,22 @@ class Aggregator:
             usage, member = exchange.usage[name], self.switchboard.members[name]
             if phase == Phase.TRAIN and isinstance(answer, Contribution):
                 member.account.rows, member.account.updates = answer.rows, member.account.updates + 1
+            traffic = member.account.take_unfiled_bytes()
             self.store.devices.save_account(name, member.account)
             self.store.answers.add(
                 round,
                 phase,
                 name,
                 usage,
+                traffic,
                 rows=getattr(answer, "rows", None),
                 loss=getattr(answer, "loss", None),
                 weight=weights.get(name) if weights else None,
             )
-            if (energy := usage.energy) and (health := member.health) and health.energy_source:
-                spent = {"joules": energy.millijoules / 1000, "metered_s": energy.metered_ms / 1000}
-                idle_watts = energy.idle_milliwatts and energy.idle_milliwatts / 1000
-                self.store.energy.add(round, name, health.energy_source, **spent, idle_watts=idle_watts)
+            if member.health and (source := member.health.energy_source):
+                milliwatts = usage.energy.idle_milliwatts if usage.energy else None
+                for portion, spent in member.energy.take().items():
+                    idle_watts = milliwatts and milliwatts / 1000
+                    self.store.energy.add(round, name, source, portion, **spent._asdict(), idle_watts=idle_watts)
             if isinstance(answer, Profile):
                 self.store.devices.save_profile(name, answer.json)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from ...core.method import seeds
 from ...core.protocol.messages import Health, Stamp
-from ...core.protocol.transfer import Channel
 from ..store.tables.devices import Account
+from .ledger import CountingChannel, EnergyLedger
 
 MAX_DEVICES = 20_000
 _BOOTS_REMEMBERED = 4
@@ -21,7 +21,7 @@ class Member:
     """
 
     name: str
-    channel: Channel
+    channel: CountingChannel
     account: Account = field(default_factory=Account)
     state: str = "offline"
     reason: str = ""
@@ -32,6 +32,7 @@ class Member:
     findings: tuple[str, ...] = ()
     overdue: tuple[Stamp, float] | None = None
     comebacks: int = 0
+    energy: EnergyLedger = field(default_factory=EnergyLedger)
     _second: float = 0.0
     _messages: int = 0
 
@@ -43,6 +44,8 @@ class Member:
         account.earlier_boots[str(account.boot)] = [account.boot_bytes_up, account.boot_bytes_down]
         account.earlier_boots = dict(list(account.earlier_boots.items())[-_BOOTS_REMEMBERED:])
         account.boot, (account.boot_bytes_up, account.boot_bytes_down) = boot, earlier or (0, 0)
+        account.is_set_up = account.has_answered = bool(earlier)
+        self.energy.rebooted()
 
     def count_messages(self, now: float, more: int) -> int:
         """How many it has sent this second, or since it was last invited."""

@@ -42,13 +42,16 @@ from ...core.protocol.messages import (
     bundle_name,
     snapshot_name,
 )
-from ...core.protocol.transfer import Channel, serve_chunk
+from ...core.protocol.transfer import serve_chunk
 from ..store.database import Store
 from ..store.history import History
+from ..store.tables.devices import Account
 from . import speeds, troubles
 from .answers import accept
 from .exchange import Exchange
+from .ledger import CountingChannel
 from .roster import MAX_DEVICES, Member
+from .stage_clock import StageClock
 
 log = logging.getLogger(__name__)
 
@@ -62,15 +65,17 @@ _COMEBACKS = 3  # fewer could be messages that were delayed
 
 
 class Switchboard:
-    def __init__(self, store: Store, history: History, publish: Publish) -> None:
-        self._store, self._history, self._publish = store, history, publish
+    def __init__(self, store: Store, history: History, publish: Publish, *, prefix: str) -> None:
+        """`prefix` is that of the topics, which count among a device's bytes."""
+        self._store, self._history, self._publish, self._prefix = store, history, publish, prefix
+        self.clock = StageClock()
         settings, bundle = store.settings, history.bundle
         sizes = bundle.path.stat().st_size, sum(bundle.manifest.memory(settings.layout).values())
         self.announcement = Announcement(store.facts.run_id, settings.seed, settings.layout, bundle.sha256, *sizes)
         self._deadline_s, self._classes = settings.deadline_s, len(bundle.manifest.rows.classes)
         self.members: dict[str, Member] = {}
         for name, account in store.devices.accounts().items():
-            self._member(name).account = account
+            self._add_member(name, account)
         self.exchange: Exchange | None = None
         self._unheard, self._connected_s = set[str](), 0
         self._noted: defaultdict[str, set[object]] = defaultdict(set)  # by device, what is an event already
@@ -120,7 +125,7 @@ class Switchboard:
             return self.note(
                 name, "refused unwelcome", f"its name is not valid, or the run has {MAX_DEVICES:,} devices"
             )
-        member = self._member(name)
+        member = self.members.get(name) or self._add_member(name, Account())
         if (excess := member.count_messages(now, 1) - _MOST_MESSAGES_A_SECOND) > 0:
             if excess == 1:
                 self.note(name, "flooding", "it is ignored for a second. If this goes on, revoke it")
@@ -138,6 +143,7 @@ class Switchboard:
                 case Fetch():
                     member.count_messages(now, -1)
                     self._on_fetch(member, message)
+                    self._store.devices.save_account(name, member.account)  # it may never answer
                 case Health():
                     self._on_health(member, message)
                 case None:
@@ -161,10 +167,10 @@ class Switchboard:
             who = f", {device[:64]!r}" if device else ""
             log.warning("Round %d%s: %s: %s", self._history.round + 1, who, kind, ascii(detail[:300])[1:-1])
 
-    def _member(self, name: str) -> Member:
-        if name not in self.members:
-            largest_bytes = 8 * self._history.layout.k + MAX_PAYLOAD_BYTES
-            self.members[name] = Member(name, Channel(partial(self._publish, name), largest_bytes))
+    def _add_member(self, name: str, account: Account) -> Member:
+        publish, largest_bytes = partial(self._publish, name), 8 * self._history.layout.k + MAX_PAYLOAD_BYTES
+        channel = CountingChannel(publish, largest_bytes, account=account, prefix=self._prefix, name=name)
+        self.members[name] = Member(name, channel, account)
         return self.members[name]
 
     def _timed(self, now: float) -> Exchange | None:
@@ -242,6 +248,8 @@ class Switchboard:
             return self._excuse(member, "declined")
         if status.state == "fetching":
             return
+        member.account.is_set_up = True
+        member.energy.ready(self.clock, now)
         if status.round > member.account.round:  # it is paging through the log
             member.count_messages(now, -1)
         if status.round != member.account.round:
@@ -292,7 +300,9 @@ class Switchboard:
         # A device answers only once its own digest has matched the invitation's.
         account.digest = (answer.digest[:8] if isinstance(answer, Proof) else self._history.digest).hex()
         speeds.observe(account, answer, now - self._opened_at, self._deadline_s)
-        exchange.usage[member.name] = account.charge(answer.usage)
+        member.energy.add(answer, self.clock, now, is_first=not account.has_answered)
+        account.charge(answer.usage, answer_bytes=member.channel.latest_bytes)
+        exchange.usage[member.name] = answer.usage
 
     def _on_fetch(self, member: Member, fetch: Fetch) -> None:
         run, round = self.announcement, fetch.name.rpartition("-")[2]

@@ -40,7 +40,14 @@ def _to_format_2(db: RunConnection) -> None:
 
 
 def _to_format_3(db: RunConnection) -> None:
-    """The strategy's own state lies apart from that of the step sizes."""
+    """Costs are divided among stages, and the strategy's own state lies apart from that of the step sizes."""
+    for column in ("setup_bytes", "profiling_bytes", "idling_bytes", "training_bytes"):
+        db.execute(f"ALTER TABLE answers ADD {column} INTEGER")
+    for column in ("setup_wall_us", "setup_cpu_us", "setup_peak_rss_kib", "setup_millijoules"):
+        db.execute(f"ALTER TABLE answers ADD {column} INTEGER")
+    db.execute("ALTER TABLE energy ADD stage TEXT")
+    db.execute("ALTER TABLE energy ADD resolved INTEGER")
+    db.execute("ALTER TABLE rounds ADD training_s REAL")
     facts = RunFacts(db)
     if old := facts.strategy_state:
         facts.strategy_state = {

@@ -53,7 +53,8 @@ class Thinner:
         columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info('answers') ORDER BY cid")]
         self._regroup("answers", ", ".join(map(_merged_answers, columns)), "phase, device", cut)
         keys, sums = "device, source, covers, estimated", "sum(joules), sum(metered_s), sum(above_idle_joules)"
-        self._regroup("energy", f"{_STRETCH}, {keys}, {sums}", f"{keys}, above_idle_joules IS NULL", cut)
+        columns = f"{_STRETCH}, {keys}, {sums}, stage, resolved"
+        self._regroup("energy", columns, f"{keys}, stage, resolved, above_idle_joules IS NULL", cut)
 
     def _regroup(self, table: str, columns: str, keys: str, cut: int) -> None:
         db, old = self._db, f"round BETWEEN 1 AND {cut}"

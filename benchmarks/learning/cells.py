@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks.learning.faults import RARE_CLASS, Fault
 from benchmarks.learning.tasks import TASKS, bundle_of, cache_folder, table_of
+from edgemapo.aggregator.reporting.costs import fedavg_bytes
 from edgemapo.aggregator.reporting.quality import fairness
 from edgemapo.aggregator.rounds.course import Aggregator
 from edgemapo.aggregator.settings import Settings, resolve
@@ -108,7 +109,7 @@ def _traffic(bundle: Bundle, bytes: float, devices: int, updates: float) -> Resu
     return {
         "bytes": bytes - devices * bundle.path.stat().st_size,
         "bytes_with_bundle": bytes,
-        "fedavg_bytes": 2 * 4 * bundle.manifest.weight_count * updates,
+        "fedavg_bytes": 2 * fedavg_bytes(bundle.manifest) * updates,
     }
 
 

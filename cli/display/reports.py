@@ -24,12 +24,15 @@ def show_report(report: dict[str, Any], as_json: bool) -> None:
         console.print(_device_table(report))
     if report["evaluated_round"] is not None:
         _show_scores(console, report)
+    if devices:
+        console.print(_filled_table(wording.stage_table(report)))
     _show_energy(console, report)
-    up, down, fedavg = (
-        sum(device[key] for device in devices.values()) for key in ("bytes_up", "bytes_down", "fedavg_bytes_each_way")
-    )
+    fedavg = sum(device["fedavg_bytes_each_way"] for device in devices.values())
+    up, down = (report["stages"]["training"][key] for key in ("bytes_up", "bytes_down"))
     if fedavg and up and down:
-        console.print(f"FedAvg would have sent {fedavg / up:.1f} times these bytes up, {fedavg / down:.1f} times down.")
+        console.print(
+            f"FedAvg would have sent {fedavg / up:.1f} times training's bytes up, {fedavg / down:.1f} times down."
+        )
     agreeing = sum(device["model_digest"] == report["model_digest"] for device in devices.values())
     console.print(f"Model {report['model_digest']}, held by {agreeing} of {len(devices)} devices.")
     if report["events"]:
@@ -44,10 +47,10 @@ def show_comparison(comparison: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return print(json.dumps(comparison, indent=2))
     comparison = wording.briefly_named(comparison)
-    table = _table("Run", *comparison["runs"])
-    for row in wording.side_by_side(comparison):
-        table.add_row(*map(one_line, row))
-    _plain_console().print(table)
+    console, runs = _plain_console(), list(comparison["runs"])
+    console.print(_filled_table([["Run", *runs], *wording.side_by_side(comparison)]))
+    console.print("Those costs are of training alone. The rest:")
+    console.print(_filled_table([["Run", *runs], *wording.stages_side_by_side(comparison)]))
 
 
 def show_repeats(result: dict[str, Any], as_json: bool) -> None:
@@ -82,6 +85,14 @@ def _table(first: str, *others: str) -> Table:
     table.add_column(first, overflow="fold")
     for heading in others:
         table.add_column(one_line(heading), justify="right", overflow="fold")
+    return table
+
+
+def _filled_table(rows: list[list[str]]) -> Table:
+    """The first row holds the headings."""
+    table = _table(*rows[0])
+    for row in rows[1:]:
+        table.add_row(*map(one_line, row))
     return table
 
 

@@ -175,7 +175,8 @@ class Energy:
 class Usage:
     """What an answer cost. Bytes are totals since the process joined the run, so a lost answer loses none.
 
-    `work` is training or evaluating. `transfer` is all the rest: sending, receiving and waiting.
+    `work` is training or evaluating, and `setup` is fetching and loading the bundle and reading the data.
+    `transfer` is all the rest: sending, receiving and waiting.
     """
 
     bytes_up: int
@@ -188,10 +189,11 @@ class Usage:
     temperature_c: int | None = None
     throttled: int | None = None
     energy: Energy | None = None
+    setup: Span | None = None
 
     @property
     def spans(self) -> dict[str, Span]:
-        named = {"catch_up": self.catch_up, "work": self.work, "transfer": self.transfer}
+        named = {"catch_up": self.catch_up, "work": self.work, "transfer": self.transfer, "setup": self.setup}
         return {name: span for name, span in named.items() if span}
 
 

@@ -46,13 +46,14 @@ class Integrator:
         self._gauge, self._clock, self._cpu_clock = gauge, clock, cpu_clock
         self._last: tuple[Sample, float, float] | None = None
 
-    def sample(self) -> None:
+    def sample(self, *, is_working: bool = False) -> None:
+        """Work that uses little of this process's CPU, as the profiler's does, is still no rest."""
         last, self._last = self._last, None
         if (sample := self._gauge.read()) is None:
             return
         self._last = _, now_s, cpu_s = sample, self._clock(), self._cpu_clock()
         if last and (seconds := now_s - last[1]) <= max(self._gauge.resolution_s, _PROBE_S):
-            idle = cpu_s - last[2] < _IDLE_CORES * seconds
+            idle = not is_working and cpu_s - last[2] < _IDLE_CORES * seconds
             self.tally.add(self._gauge.joules(last[0], sample, seconds), seconds, idle=idle)
 
 
@@ -63,7 +64,10 @@ class EnergyMeter:
         self.source, self.resolution_s = gauge.source, gauge.resolution_s
         integrator = Integrator(gauge)
         self._tally, self._known_idle_watts = integrator.tally, gauge.idle_watts
-        self._sampler = Sampler(f"{gauge.source.name} energy meter", integrator.sample, gauge.period_s)
+        self.is_working = False
+        self._sampler = Sampler(
+            f"{gauge.source.name} energy meter", lambda: integrator.sample(is_working=self.is_working), gauge.period_s
+        )
 
     def reading(self) -> Reading:
         """The totals at the latest sample."""

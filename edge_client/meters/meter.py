@@ -1,6 +1,7 @@
 """What this process spends between one answer and the next, by activity."""
 
 import time
+from dataclasses import dataclass
 from typing import Literal
 
 from ...core.mqtt.link import Traffic
@@ -9,8 +10,25 @@ from .energy import EnergyMeter, Reading
 from .memory import HighWater
 from .sensors import Sensors
 
-Activity = Literal["catch_up", "work", "transfer"]
+Activity = Literal["setup", "catch_up", "work", "transfer"]
 _COVERED = 0.9  # of a span must have been metered, for its energy to count
+
+
+@dataclass
+class _Spent:
+    """On one activity. `joules` were measured over `resolved_us`: the pieces that were long enough for the meter."""
+
+    wall_us: int = 0
+    cpu_us: int = 0
+    peak_rss_kib: int = 0
+    joules: float = 0.0
+    resolved_us: int = 0
+
+    def span(self) -> Span:
+        millijoules = None
+        if self.resolved_us and self.resolved_us >= _COVERED * self.wall_us:
+            millijoules = max(0, round(1000 * self.joules * self.wall_us / self.resolved_us))
+        return Span(self.wall_us, self.cpu_us, self.peak_rss_kib, millijoules)
 
 
 class Meter:
@@ -18,7 +36,7 @@ class Meter:
         self._traffic, self._before, self.energy, self.sensors = traffic, Traffic(), energy, sensors
         self._high_water = HighWater()
         self._activity: Activity = "transfer"
-        self._spans: dict[str, Span] = {}
+        self._spent: dict[str, _Spent] = {}
         self._catch_up_bytes = 0
         self._wall_ns, self._cpu_ns = time.perf_counter_ns(), 0  # start-up counts too
         self._reading = self._reported = energy.reading() if energy else Reading(0, 0)
@@ -28,19 +46,22 @@ class Meter:
 
     def restart(self) -> None:
         """Count for another run."""
+        activity = self._activity
         self.usage()
+        self._begin(activity)
         self._before, self._reported = Traffic(self._traffic.up, self._traffic.down), self._reading
 
     def switch(self, activity: Activity, catch_up_bytes: int = 0) -> None:
         self._catch_up_bytes += catch_up_bytes
         if activity != self._activity:
             self._end_span()
-            self._activity = activity
+            self._begin(activity)
 
     def usage(self) -> Usage:
         self._end_span()
-        spans, catch_up_bytes = self._spans, self._catch_up_bytes
-        self._activity, self._spans, self._catch_up_bytes = "transfer", {}, 0
+        spans = {activity: spent.span() for activity, spent in self._spent.items()}
+        catch_up_bytes, self._spent, self._catch_up_bytes = self._catch_up_bytes, {}, 0
+        self._begin("transfer")
         condition = self.sensors and self.sensors.condition()
         temperature_c = condition.temperature_c if condition else None
         return Usage(
@@ -54,21 +75,25 @@ class Meter:
             energy=self._energy_since_reported(),
         )
 
+    def _begin(self, activity: Activity) -> None:
+        self._activity = activity
+        if self.energy:
+            self.energy.is_working = activity != "transfer"
+
     def _end_span(self) -> None:
         wall_ns, cpu_ns = time.perf_counter_ns(), time.process_time_ns()
         wall_us, cpu_us = (wall_ns - self._wall_ns) // 1000, (cpu_ns - self._cpu_ns) // 1000
-        self._wall_ns, self._cpu_ns, peak_kib, millijoules = wall_ns, cpu_ns, self._high_water.take_kib(), None
+        self._wall_ns, self._cpu_ns = wall_ns, cpu_ns
+        spent = self._spent.setdefault(self._activity, _Spent())
+        spent.wall_us += wall_us
+        spent.cpu_us += cpu_us
+        spent.peak_rss_kib = max(spent.peak_rss_kib, self._high_water.take_kib())
         if self.energy:
             before, self._reading = self._reading, self.energy.reading()
             metered_s = self._reading.metered_s - before.metered_s
             if wall_us / 1e6 >= self.energy.resolution_s and metered_s >= _COVERED * wall_us / 1e6:
-                millijoules = max(0, round(1000 * (self._reading.joules - before.joules) * wall_us / 1e6 / metered_s))
-        if earlier := self._spans.get(self._activity):
-            wall_us, cpu_us = wall_us + earlier.wall_us, cpu_us + (earlier.cpu_us or 0)
-            peak_kib = max(peak_kib, earlier.peak_rss_kib or 0)
-            resolved = millijoules is not None and earlier.millijoules is not None
-            millijoules = (millijoules or 0) + (earlier.millijoules or 0) if resolved else None
-        self._spans[self._activity] = Span(wall_us, cpu_us, peak_kib, millijoules)
+                spent.joules += (self._reading.joules - before.joules) * wall_us / 1e6 / metered_s
+                spent.resolved_us += wall_us
 
     def _energy_since_reported(self) -> Energy | None:
         joules, metered_s = (now - before for now, before in zip(self._reading, self._reported, strict=True))

@@ -52,15 +52,12 @@ class LocalWorkspace:
             self._meter.restart()
         self._run = run.run
         check_memory(run.memory_bytes, self._options.memory_budget_mib)
-        self.switch("catch_up")
         try:
             if (model := self._state.join(run)) is None:
                 return None
             check_graph(model.bundle, run.layout, self._options.engine)
         except UserError as error:
             raise self._for_whoever_can_act(error) from None
-        finally:
-            self.switch("transfer")
         return model, Trainer(
             model.bundle, run.layout, model.weights, self._options.threads, self._on_step, self._options.engine
         )

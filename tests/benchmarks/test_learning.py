@@ -33,8 +33,8 @@ def test_traffic_is_counted_with_and_without_the_bundle(bench, bundle):
     assert result["fedavg_bytes"] == 3 * 10 * 2 * 4 * bundle.manifest.parameters
     assert result["fedavg_bytes"] < result["bytes"] < 1.2 * result["fedavg_bytes"]
     assert result["bytes_with_bundle"] - result["bytes"] == 10 * bundle.path.stat().st_size
-    # A device reports an upload, and the download that follows it, with its next answer.
-    assert result["history"][-1]["bytes"] == pytest.approx(result["bytes"] * 2 / 3, rel=0.02)
+    # When the third round is committed, three updates have gone up and two models have come down.
+    assert result["history"][-1]["bytes"] == pytest.approx(result["bytes"] * 5 / 6, rel=0.02)
 
 
 @pytest.mark.parametrize("fault", ["huge update", "false loss", "false rows", "shuffled labels"])

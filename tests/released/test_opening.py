@@ -133,3 +133,11 @@ def test_a_devices_state(name, released, expected):
 def test_a_finished_experiment_gives_its_results_with_no_device(released, expected):
     results = edgemapo.experiment(released / "plan.toml", released / "experiment", fleet=released / "fleet")
     assert_holds(results, expected["experiment"])
+
+
+def test_a_runs_stages_are_unknown(released):
+    """The release did not store them, and its totals may hold a bundle, the profiler and pauses."""
+    ((result,), (cost,)) = (edgemapo.compare([released / "run"])[key].values() for key in ("runs", "cost_to_target"))
+    for spender in (result, *result["devices"].values()):
+        assert {figure for stage in spender["stages"].values() for figure in stage.values()} == {None}
+    assert [key for key, value in cost.items() if value is not None] == ["round"]

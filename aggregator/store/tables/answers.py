@@ -4,16 +4,19 @@ After thinning, one row may stand for several answers; its `merged` column says 
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ....core.protocol.messages import Phase, Usage
 from .connection import RunConnection
+from .stages import STAGES, Stage, StageBytes
 
-SPANS = ("catch_up", "training", "evaluating", "transfer")
+SPANS = ("catch_up", "training", "evaluating", "transfer", "setup")
 THROTTLED = "coalesce(throttled_answers, throttled & 14 != 0)"  # the higher bits say only "at some time since boot"
 UNDER_VOLTAGE = "coalesce(under_voltage_answers, throttled & 1)"
-_USAGE_COLUMNS = ("bytes_up", "bytes_down", "catch_up_bytes", "swap_kib", "temperature_c", "throttled")
+STAGE_COLUMNS = tuple(f"{stage}_bytes" for stage in STAGES)
+_USAGE_COLUMNS = ("catch_up_bytes", "swap_kib", "temperature_c", "throttled")
+_SINCE_FORMAT_3 = (*STAGE_COLUMNS, "setup_wall_us", "setup_cpu_us", "setup_peak_rss_kib", "setup_millijoules")
 
 
 class AnswerRecord(NamedTuple):
@@ -42,6 +45,14 @@ class AnswerTotals(NamedTuple):
     updates: float
 
 
+class RoundBytes(NamedTuple):
+    """Both ways, for the whole fleet. `training` is None where some bytes were not divided among stages."""
+
+    round: int
+    all: int
+    training: int | None
+
+
 class SpanTotals(NamedTuple):
     wall_s: float | None = None
     cpu_s: float | None = None
@@ -59,6 +70,11 @@ class Spending(NamedTuple):
     under_voltage_answers: int | None = None
     mean_weight: float | None = None
     spans: dict[str, SpanTotals] = dict.fromkeys(SPANS, SpanTotals())
+
+
+def answers_table(db: RunConnection) -> str:
+    """SQL for the table with today's columns."""
+    return db.having_columns("answers", _SINCE_FORMAT_3)
 
 
 def mean(column: str) -> str:
@@ -89,12 +105,17 @@ class Answers:
         phase: Phase,
         device: str,
         usage: Usage,
+        traffic: Mapping[Stage, StageBytes],
         *,
         rows: int | None = None,
         loss: float | None = None,
         weight: float | None = None,
     ) -> None:
+        """`traffic` is the device's since its last stored answer."""
         costs = {name: getattr(usage, name) for name in _USAGE_COLUMNS}
+        costs |= {f"{stage}_bytes": sum(traffic.get(stage, ())) for stage in STAGES}
+        costs["bytes_up"] = sum(each.up for each in traffic.values())
+        costs["bytes_down"] = sum(each.down for each in traffic.values())
         costs |= {f"{name}_{key}": value for name, span in usage.spans.items() for key, value in vars(span).items()}
         self._db.replace(
             "answers", round=round, phase=phase, device=device, rows=rows, loss=loss, weight=weight, **costs
@@ -120,10 +141,14 @@ class Answers:
             total(merged) FILTER (WHERE phase = ?) FROM answers"""
         return AnswerTotals(*self._db.execute(query, (Phase.TRAIN,)).fetchone())
 
-    def bytes_by_round(self) -> dict[int, int]:
-        """Both ways, for the whole fleet."""
-        query = "SELECT round, CAST(total(bytes_up) + total(bytes_down) AS INTEGER) FROM answers GROUP BY round"
-        return dict(self._db.execute(query))
+    def bytes_by_round(self) -> list[RoundBytes]:
+        """The oldest first."""
+        query = f"""SELECT round, total(bytes_up) + total(bytes_down), total({" + ".join(STAGE_COLUMNS)}),
+            total(training_bytes) FROM {answers_table(self._db)} GROUP BY round ORDER BY round"""
+        return [
+            RoundBytes(round, int(spent), int(training) if divided == spent else None)
+            for round, spent, divided, training in self._db.execute(query)
+        ]
 
     def slowest_training_s(self, round: int) -> float | None:
         query = "SELECT max(work_wall_us) / 1e6 FROM answers WHERE round = ? AND phase = ?"
@@ -132,7 +157,7 @@ class Answers:
     def spending_by_device(self) -> dict[str, Spending]:
         query = f"""SELECT device, CAST(total(catch_up_bytes) AS INTEGER), 1024 * max(swap_kib), max(temperature_c),
             sum({THROTTLED}), sum({UNDER_VOLTAGE}), {mean("weight")}, {", ".join(span_columns().values())}
-            FROM answers GROUP BY device"""
+            FROM {answers_table(self._db)} GROUP BY device"""
         spending, before_spans = {}, Spending._fields.index("spans")
         for device, *figures in self._db.execute(query):
             spans = map(

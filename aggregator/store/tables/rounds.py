@@ -52,6 +52,14 @@ class Rounds:
         """By round, in Unix seconds."""
         return dict(self._db.execute("SELECT round, time FROM rounds WHERE time IS NOT NULL"))
 
+    def set_training_s(self, round: int, training_s: float) -> None:
+        self._db.execute("UPDATE rounds SET training_s = ? WHERE round = ? AND training_s IS NULL", (training_s, round))
+
+    def training_s(self) -> dict[int, float]:
+        """By round, for how long rounds had been under way when it was committed. 0.1.0 did not store that."""
+        rounds = self._db.having_columns("rounds", ["training_s"])
+        return dict(self._db.execute(f"SELECT round, training_s FROM {rounds} WHERE training_s IS NOT NULL"))
+
 
 class Log:
     def __init__(self, db: RunConnection) -> None:

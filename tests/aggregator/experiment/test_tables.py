@@ -11,6 +11,7 @@ from edgemapo.aggregator.experiment.plan import read_plan
 from edgemapo.aggregator.experiment.results import Outcome, results, run_folder
 from edgemapo.aggregator.experiment.tables import write_tables
 from edgemapo.aggregator.store.database import write_run
+from edgemapo.aggregator.store.tables.stages import Portion
 from edgemapo.core.protocol.messages import EnergySource
 from edgemapo.simulation.simulator import simulate
 from support.databases import sql
@@ -33,7 +34,8 @@ def out(tmp_path_factory, bundle, data_file):
         with write_run(folder, bundle, {}, simulated=True) as store:
             for name, joules in (("ann", 10), ("bo", 30), ("cy", 1000)):
                 source = EnergySource(name="meter", covers="board", estimated=name == "cy")
-                store.energy.add(1, name, source, joules=joules * run.settings.seed, metered_s=5, idle_watts=None)
+                for stage, spent in (("training", joules * run.settings.seed), ("idling", 100)):
+                    store.energy.add(1, name, source, Portion(stage), joules=spent, metered_s=5, idle_watts=None)
             store.commit()
     write_tables(results(plan, out, {run.name: Outcome("finished") for run in plan.runs}), out)
     return out
@@ -42,11 +44,22 @@ def out(tmp_path_factory, bundle, data_file):
 def test_estimates_stand_apart_and_unknown_stays_unknown(out):
     figures = json.loads((out / "results.json").read_text())["figures"]
     joules = {each["estimated"]: each for each in figures if each["figure"] == "energy_joules"}
-    assert (joules[False]["mean"], joules[False]["sd"]) == pytest.approx((30, 200**0.5))  # of 20 and 40
-    assert (joules[True]["mean"], joules[None]["mean"]) == (1500, None)
+    assert (joules[False]["mean"], joules[False]["sd"]) == pytest.approx((130, 200**0.5))  # of 120 and 140
+    assert (joules[True]["mean"], joules[None]["mean"]) == (1600, None)
     text = (out / "results.md").read_text()
     assert "| measured | meter (board) | 30.0 ± 14.1 | unknown |" in text and "| estimated |" in text
     assert [each["mean"] for each in figures if each["figure"] == "throttled_share"] == [pytest.approx(1 / 3)]
+
+
+def test_methods_are_compared_by_training_and_the_other_stages_stand_apart(out):
+    training, others = (out / "results.md").read_text().split("## Other bytes")
+    assert "| 30.0 ± 14.1 |" in training and "130.0" not in training
+    assert "| Idling | 100.0 ± 0.0 |" in others and "| Whole run | 130.0 ± 14.1 |" in others
+    with (out / "stages.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if (row["figure"], row["estimated"]) == ("energy_joules", "False")]
+    assert {row["stage"]: row["mean"] for row in rows} == dict(
+        setup="", profiling="0.0", idling="100.0", training="30.0"
+    )
 
 
 def test_a_reused_process_and_throttling_are_named(out):

@@ -14,6 +14,7 @@ from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.fleet.plug_meters import PlugMeter
 from edgemapo.aggregator.fleet.plugs import KINDS, Plug, PlugSample
 from edgemapo.aggregator.serve import fleet_broker, serve
+from edgemapo.aggregator.store.tables.stages import Portion
 from edgemapo.core.errors import UserError
 from edgemapo.core.mqtt.link import Delivery, Link, tls_context
 from support.databases import sql
@@ -38,17 +39,39 @@ def notification(**changed):
     return "p/events/rpc", json.dumps({"method": "NotifyStatus", "params": {"ts": 1.7e9, "switch:0": changed}})
 
 
-def spans(kind, messages, running=True):
-    meter = PlugMeter(Plug("ann", kind, "p", ""))
-    samples = {now: meter.plug.parse(topic, text.encode()) for now, (topic, text) in messages.items()}
-    return [span for now, s in samples.items() if (span := meter.add(s, now, running=running, resting=False))]
+def portions(kind, messages, stages, joined=True):
+    """`stages` says when the device enters each."""
+    meter, found = PlugMeter(Plug("ann", kind, "p", "")), []
+    for now in sorted(messages.keys() | stages.keys()):
+        if now in stages:
+            meter.clock.enter(stages[now], now)
+        if now in messages:
+            topic, text = messages[now]
+            found += meter.add(meter.plug.parse(topic, text.encode()), now, joined=joined, resting=False)
+    return found
+
+
+def spans(kind, messages, joined=True):
+    return [span for _, span in portions(kind, messages, {0: "training"}, joined)]
+
+
+def test_a_plug_keeps_stages_apart_and_does_not_resolve_an_interval_that_holds_two():
+    watts = {now: tasmota(9 if now <= 30 else 5 if now <= 70 else 2) for now in range(0, 111, 10)}
+    assert portions("tasmota", watts, {0: "profiling", 35: "training", 80: "idling"}) == [
+        (Portion("profiling"), approx((270, 30))),
+        (Portion("profiling", resolved=False), approx((35, 5))),
+        (Portion("training", resolved=False), approx((35, 5))),
+        (Portion("training"), approx((150, 30))),
+        (Portion("training", resolved=False), approx((35, 10))),
+        (Portion("idling"), approx((60, 30))),
+    ]
 
 
 def test_tasmota_integrates_power_but_not_across_silence():
     messages = {0: tasmota(3), 10: tasmota(5), 20: tasmota([7, 100]), 1000: tasmota(4)}
     assert spans("tasmota", messages) == []
     assert spans("tasmota", messages | {1010: tasmota(6)}) == [approx((40 + 60 + 50, 30))]
-    assert spans("tasmota", messages | {1010: tasmota(6)}, running=False) == []
+    assert spans("tasmota", messages | {1010: tasmota(6)}, joined=False) == []
 
 
 def test_shelly1_counts_watt_minutes_and_waits_for_ten_of_them():
@@ -78,7 +101,7 @@ def test_the_idle_level_waits_for_the_device_to_settle():
         (40, 4, True),
         (50, 3, True),
     ]:
-        meter.add(PlugSample(watts), now, running=False, resting=resting)
+        meter.add(PlugSample(watts), now, joined=False, resting=resting)
     assert meter.idle.idle_watts == 3
 
 
@@ -182,4 +205,5 @@ def test_serve_records_what_a_plug_reports(fleet, bundle, data_file, processes, 
     assert len(rows) >= 3
     for row in rows:
         assert (row["device"], row["estimated"], row["joules"]) == ("ann", False, approx(72))
+        assert row["stage"] == "training"
         assert row["above_idle_joules"] == approx(72 - 2 * row["metered_s"])

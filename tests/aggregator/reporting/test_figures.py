@@ -3,6 +3,7 @@ import json
 
 import pytest
 from pytest import approx
+from torch import nn
 
 from edgemapo.aggregator.report import compare, report
 from edgemapo.aggregator.reporting.memory import read_profile
@@ -13,10 +14,12 @@ from edgemapo.aggregator.store.database import write_run
 from edgemapo.cli.display.reports import show_report
 from edgemapo.core.errors import UserError
 from edgemapo.core.protocol.messages import EnergySource
+from edgemapo.export.exporter import export
 from edgemapo.simulation.simulator import simulate
 from support.databases import sql
 from support.processes import refusal, run
-from support.runs import BOARD, HOSTILE, MODELLED, synthetic_run
+from support.runs import BOARD, HOSTILE, MODELLED, TRAINING, synthetic_run
+from support.task import blobs
 
 
 def test_fairness_and_macro_f1_match_hand_worked_figures(tmp_path, bundle):
@@ -39,10 +42,10 @@ def test_spans_are_split_by_phase_and_old_throttling_does_not_count(tmp_path, bu
 def test_one_source_counts_for_a_device_and_estimates_stay_apart(tmp_path, bundle):
     plug = EnergySource("shelly", "everything behind the wall plug")
     with write_run(synthetic_run(tmp_path, bundle), bundle, {}) as store:
-        store.energy.add(1, "pi-0000", plug, joules=20, metered_s=5, idle_watts=None)
-        store.energy.add(2, "pi-0000", plug, joules=30, metered_s=5, idle_watts=3)
-        store.energy.add(2, "pi-0001", BOARD, joules=1, metered_s=1, idle_watts=None)
-        store.energy.add(2, "pi-0002", MODELLED, joules=999, metered_s=999, idle_watts=None)
+        store.energy.add(1, "pi-0000", plug, TRAINING, joules=20, metered_s=5, idle_watts=None)
+        store.energy.add(2, "pi-0000", plug, TRAINING, joules=30, metered_s=5, idle_watts=3)
+        store.energy.add(2, "pi-0001", BOARD, TRAINING, joules=1, metered_s=1, idle_watts=None)
+        store.energy.add(2, "pi-0002", MODELLED, TRAINING, joules=999, metered_s=999, idle_watts=None)
         store.commit()
     result = report(tmp_path)
     keys = ("energy_source", "energy_joules", "energy_above_idle_joules", "energy_estimated")
@@ -59,7 +62,7 @@ def test_one_source_counts_for_a_device_and_estimates_stay_apart(tmp_path, bundl
 def test_the_cost_to_reach_a_target(tmp_path, bundle):
     runs = [synthetic_run(tmp_path / "four", bundle), synthetic_run(tmp_path / "one", bundle, devices=1)]
     costs = json.loads(run("report", *runs, "--target=0.7", "--json").stdout)["cost_to_target"]
-    reached = {"round": 3, "bytes": 900, "measured_joules": 18, "estimated_joules": None, "time_s": 22}
+    reached = {"round": 3, "bytes": 900, "measured_joules": 18, "estimated_joules": None, "time_s": 30}
     assert list(costs.values()) == [None, reached]
     assert compare(runs)["target"] == 0.625
     assert "not reached" in run("report", *runs, "--target=0.7").stdout
@@ -84,6 +87,20 @@ def test_a_simulation_has_bytes_only(tmp_path, bundle, data_file):
     assert last["time_s"] is last["measured_joules"] is result["memory"]["most_peak_rss_bytes"] is None
     write_html([tmp_path / "run"], tmp_path / "page.html")
     assert "against measured energy" not in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.slow
+def test_fedavg_is_not_charged_for_frozen_weights(tmp_path, capsys):
+    trunk = nn.Sequential(nn.Linear(12, 200), nn.ReLU(), nn.Linear(200, 500)).requires_grad_(False)
+    bundle = export(
+        nn.Sequential(trunk, nn.BatchNorm1d(500), nn.Linear(500, 3)), tmp_path / "b", data=blobs(), sweep=[]
+    )
+    result = simulate(bundle.path, blobs(), tmp_path / "run", preset="fedavg", rounds=10, rate=0.001)
+    trainable, statistics = 2 * 500 + 500 * 3 + 3, 2 * 500
+    for device in result["devices"].values():
+        assert device["fedavg_bytes_each_way"] == 10 * 4 * (trainable + statistics)
+    show_report(result, False)
+    assert "FedAvg would have sent 1.0 times training's bytes up, 1.0 times down" in capsys.readouterr().out
 
 
 def test_hostile_text_stays_text_in_the_csv_and_the_terminal(tmp_path, bundle, capsys):

@@ -1,6 +1,7 @@
 """The meters against measurements that share no code with them."""
 
 import dataclasses
+import itertools
 import mmap
 import threading
 import time
@@ -15,8 +16,9 @@ from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.serve import serve
 from edgemapo.core.mqtt.link import Traffic
 from edgemapo.core.protocol import messages
-from edgemapo.core.protocol.messages import Energy, Proof, Span, Stamp, Usage
-from edgemapo.edge_client.meters.energy import Reading
+from edgemapo.core.protocol.messages import Energy, EnergySource, Proof, Span, Stamp, Usage
+from edgemapo.edge_client.meters.energy import Integrator, Reading
+from edgemapo.edge_client.meters.gauges.gauge import Gauge
 from edgemapo.edge_client.meters.meter import Meter
 from edgemapo.export.exporter import export
 from support.databases import sql
@@ -34,6 +36,29 @@ def test_bytes_match_a_proxy_on_the_socket(mosquitto, bundle, data_file, process
     (row,) = sql(tmp_path / "run", "SELECT * FROM answers WHERE round = 5")
     assert 0 < row["catch_up_bytes"] < row["bytes_down"] and row["swap_kib"] is not None
     assert all(row[f"{span}_{what}"] > 0 for span in ("catch_up", "work", "transfer") for what in ("wall_us", "cpu_us"))
+
+
+@pytest.mark.slow
+def test_a_client_that_restarts_keeps_its_download_in_the_count(mosquitto, bundle, data_file, processes, tmp_path):
+    """ann is killed once she has the bundle and before her first answer, since the run is waiting for bo."""
+
+    def restart_ann(aggregator):
+        if aggregator.switchboard.names("ready") and len(clients) == 1:
+            clients[0].kill()
+            clients[0].wait()
+            clients.append(processes.client(url, "ann", data_file, "--once"))
+            first_boot.append(aggregator.switchboard.members["ann"].account.boot)
+        elif len(clients) == 2 and aggregator.switchboard.members["ann"].account.boot not in first_boot:
+            clients.append(processes.client(mosquitto.url, "bo", data_file, "--once"))
+
+    with Proxy(mosquitto.port) as proxy:
+        url, first_boot = f"mqtt://127.0.0.1:{proxy.port}", []
+        clients = [processes.client(url, "ann", data_file, "--once")]
+        settings = {"rounds": 200, "min_devices": 2, "on_tick": restart_ann}
+        ann = serve(bundle.path, tmp_path / "run", broker=mosquitto.url, **settings)["devices"]["ann"]
+        clients[1].wait(10)
+    assert (ann["bytes_up"], ann["bytes_down"]) == pytest.approx((proxy.bytes["up"], proxy.bytes["down"]), rel=0.01)
+    assert 0 < ann["stages"]["setup"]["bytes_down"] - bundle.path.stat().st_size < 1000
 
 
 def test_tls_adds_22_bytes_a_packet_and_a_handshake(mosquitto, bundle, data_file, processes, tmp_path):
@@ -95,6 +120,25 @@ def test_joules_are_given_only_where_the_meter_resolves_them():
     assert brief.energy is None and brief.work.millijoules is None and long.transfer.millijoules is None
     assert long.work.millijoules == pytest.approx(5 * long.work.wall_us / 1000, rel=0.01)
     assert long.energy.millijoules >= long.work.millijoules - 1 and long.energy.idle_milliwatts == 2000
+
+
+def test_a_brief_piece_does_not_hide_the_energy_of_a_long_wait():
+    with closing(Meter(Traffic(), FiveWatts())) as meter:
+        meter.switch("setup")
+        meter.switch("transfer")
+        time.sleep(0.3)
+        usage = meter.usage()
+    assert usage.setup.millijoules is None
+    assert usage.transfer.millijoules == pytest.approx(5 * usage.transfer.wall_us / 1000, rel=0.01)
+
+
+def test_work_in_another_process_is_not_taken_for_rest():
+    for is_working, idle_watts in ((True, None), (False, 9)):
+        gauge = Gauge(EnergySource("meter", "the board"), lambda: [9.0], period_s=1, resolution_s=1)
+        integrator = Integrator(gauge, clock=itertools.count().__next__, cpu_clock=lambda: 0)
+        for _ in range(10):
+            integrator.sample(is_working=is_working)
+        assert integrator.tally.idle_watts == idle_watts
 
 
 def test_telemetry_stays_under_100_bytes_with_every_sensor():

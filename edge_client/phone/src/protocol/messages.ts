@@ -60,6 +60,7 @@ const usage = record({
   temperature_c: maybe(integer),
   throttled: maybe(integer),
   energy: maybe(record({ millijoules: integer, metered_ms: integer, idle_milliwatts: maybe(integer) })),
+  setup: maybe(span),
 });
 const classCounts = record({ label: integer, actual: integer, predicted: integer, correct: integer });
 const notice = record({
