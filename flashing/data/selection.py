@@ -1,5 +1,6 @@
 """A kit's data: the files that the client's own reader would read, cut down to the device's rows."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -13,10 +14,13 @@ import numpy as np
 from ...core.errors import UserError
 from ...core.files import PathLike
 from ...edge_client.data.csv.layout import Dialect, find_layout, first_layout, key
-from ...edge_client.data.source import read_table, survey
+from ...edge_client.data.folders import contents, describe_skipped
+from ...edge_client.data.source import read_table
 from ...edge_client.data.table import Array, Table
 from . import own_rows
 from .foreign import Screen, check_named_for, kind_of_table, sign_of_project
+
+log = logging.getLogger(__name__)
 
 _FEWEST_SHARED_COLUMNS = 2  # a feature and a label
 
@@ -38,7 +42,7 @@ def select_data(data: PathLike, *, name: str, others: Collection[str], scratch: 
     source = Path(os.path.abspath(data))
     if not source.exists():
         raise UserError(f"There is no data at {source}. For data that will be on the device, use --data-path.")
-    kind, found = survey(source)
+    kind, found, skipped = contents(source)
     files = _screened(source, list(map(Path, found)), are_tables=kind == "csv")
     if source.is_dir() and kind != "npy":
         _check_not_a_project(source, files, name, left_out=sorted(set(map(Path, found)).difference(files)))
@@ -48,6 +52,9 @@ def select_data(data: PathLike, *, name: str, others: Collection[str], scratch: 
     if kind == "npy":
         return _npy(source, files, name, scratch)
     if kind == "csv":
+        screen = Screen(source)
+        if skipped := [each for each in skipped if not screen.objection(Path(each.path))]:
+            log.warning("Left out %d file(s). %s", len(skipped), describe_skipped(skipped))
         return _csv(source, files, name, others, scratch)
     read_table(source)
     # An image's own folder is its class, which may well be called kitchen.
@@ -114,15 +121,15 @@ def _npy(source: Path, files: list[Path], name: str, scratch: Path) -> DeviceDat
     """The arrays go together in a folder, even if the user named x.npy."""
     table, folder = read_table(source), source if source.is_dir() else source.parent
     stored = {file.stem.lower(): file for file in folder.glob("*.npy")}
-    rows, contents = _rows_of(table, name, source), {}
+    rows, shipped = _rows_of(table, name, source), {}
     for array, values in own_rows.arrays_read(table, stored).items():
         if (content := stored[array]) not in files:
             raise UserError(f"{content} is a link to a file that does not go into a kit. Copy the array there.")
         if table.device is not None:
             with (content := scratch / content.name).open("wb") as file:
                 own_rows.write_npy(values, rows, file)
-        contents[_name_in_kit(stored[array], folder)] = content
-    return DeviceData(folder.name, contents, is_cut=table.device is not None)
+        shipped[_name_in_kit(stored[array], folder)] = content
+    return DeviceData(folder.name, shipped, is_cut=table.device is not None)
 
 
 def _csv(source: Path, files: list[Path], name: str, others: Collection[str], scratch: Path) -> DeviceData:
@@ -141,24 +148,31 @@ def _csv(source: Path, files: list[Path], name: str, others: Collection[str], sc
         # Copies, since a log that grew between being hashed and being packed would make a damaged kit.
         copies = {file: shutil.copyfile(file, scratch / str(number)) for number, file in enumerate(layouts)}
         return DeviceData(source.name, {_name_in_kit(file, source): copy for file, copy in copies.items()})
-    contents, owners = {}, set()
+    shipped, owners = {}, set()
     for number, (file, layout) in enumerate(layouts.items()):
         copy = scratch / str(number)
         owners |= (here := own_rows.write_csv(name, file, layout, copy, is_log=source.is_dir()))
         if name in here:
-            contents[_name_in_kit(file, source)] = copy
-    if not contents:
+            shipped[_name_in_kit(file, source)] = copy
+    if not shipped:
         raise own_rows.no_rows_error(name, source, owners)
-    return DeviceData(source.name, contents, is_cut=True)
+    return DeviceData(source.name, shipped, is_cut=True)
 
 
 def _check_one_table(layouts: Mapping[Path, Dialect]) -> None:
     """A client reads every file of a folder by the same columns, so a file about something else is not data."""
-    headers = {file: set(map(key, each.names)) - {"", "device"} for file, each in layouts.items() if each.has_header}
-    first = next(iter(headers), None)
-    for file, names in headers.items():
-        if first and file != first and len(names & headers[first]) < _FEWEST_SHARED_COLUMNS:
+    first = max(layouts, key=lambda file: layouts[file].has_header)
+    for file, layout in layouts.items():
+        if file != first and not _are_alike(layouts[first], layout):
             raise UserError(
                 f"{first} and {file} have different columns, so they are not logs of one device. "
                 "Give --data one file, or move the other away."
             )
+
+
+def _are_alike(first: Dialect, other: Dialect) -> bool:
+    """Columns are matched by name or, without a header, by place."""
+    if not other.has_header:
+        return len(other.names) in (len(first.names), len(list(filter(None, first.names))))
+    shared = set(map(key, first.names)) & set(map(key, other.names))
+    return len(shared - {"", "device"}) >= _FEWEST_SHARED_COLUMNS

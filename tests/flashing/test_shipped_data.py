@@ -45,8 +45,9 @@ def png():
     return file.getvalue()
 
 
-def test_a_project_gives_only_its_one_data_file(shipped):
+def test_a_project_gives_only_its_one_data_file(shipped, caplog):
     assert shipped(PROJECT | {"devices.csv": LIST, "report.csv": REPORT}) == {"work/room.csv": ROWS.encode()}
+    assert not caplog.text  # nothing about the old kit's archive
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_a_project_gives_only_its_one_data_file(shipped):
     [
         ["2024-07-7.csv", "old/2024-07-8.csv"],
         ["bob_monday.csv", "bob/tuesday.csv"],
-        ["bobcat.csv", "palice.csv"],
+        ["bobcat.csv", "bobcat.csv.1", "palice.txt"],
         ["alice/1.png", "bob/alice.png"],
     ],
 )
@@ -76,6 +77,7 @@ def test_a_folder_of_one_devices_data_is_shipped_without_what_no_client_reads(sh
         ({"bob-1.csv": ROWS, "bob-2.csv": ROWS}, ".", "bob-2.csv may be another device's"),
         ({"7/a.csv": ROWS, "8/a.csv": ROWS}, ".", "another device's"),
         ({"alice/cat/1.png": png(), "bob/cat/1.png": png()}, ".", "another device's"),
+        ({"a.csv": ROWS, "pins.csv": "door 1234\nsafe 9876\n"}, ".", "different columns"),
         ({"a.csv": ROWS, "pay.csv": "who,pay\nx,1\ny,2\n"}, ".", "different columns"),
         ({"a.csv": ROWS, "b.csv": "device,a,b,label\nbob,1,2,0\n"}, ".", "has none"),
         (PROJECT, "old/data", "belongs to a kit"),
