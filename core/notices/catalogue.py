@@ -32,6 +32,7 @@ _ABOUT_DATA = {
     "wrong shape": "Its rows or labels do not have the shape that the model takes. Export the model with this data.",
     "not finite": "Row {row} of its data holds NaN or infinity. Fill or remove such rows.",
     "no rows": "It has no rows to train on. Add labelled rows that are not held out.",
+    "nothing held out": "None of its rows can be held out, so it gives no scores. Add data, or set is_test.",
     "too much data": "Its data are over the limit of size. Move the oldest away.",
 }
 _ABOUT_THE_DEVICE = {
@@ -49,6 +50,7 @@ _ABOUT_THE_DEVICE = {
     "no room": "There is no room for a download of {size_bytes}. Free {lacking_bytes} in its state folder.",
     "cannot store download": "Cannot store a download of {size_bytes}. Free that much, or check the card.",
     "cannot store model": "Cannot store the model. It trains from memory, and stores once {size_bytes} is free.",
+    "cannot store rows": "Cannot store what it knows of its rows. It trains from memory. Check the card for room.",
     "model stored again": "The model is stored again, from round {round}.",
     "damaged bundle": "The stored bundle is damaged, and will be fetched again.",
     "damaged model": "The stored model is damaged, and will be fetched again.",

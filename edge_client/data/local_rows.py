@@ -1,10 +1,14 @@
 """A device's own data, kept up to date between rounds."""
 
 import logging
+from dataclasses import replace
 
 from ...core.errors import UserError
 from ...core.files import PathLike
+from ...core.notices import notice
 from ...core.rows import Rows
+from .cache import Cache
+from .held_out.rows import RowSplitter
 from .source import Source
 from .table import Dataset, Table, prepare
 
@@ -19,14 +23,19 @@ class LocalRows:
         self._source, self._rows = Source(data), None
         self._version: object = None
         self._dataset: Dataset | None = None
+        self.use_cache(Cache())
+
+    def use_cache(self, cache: Cache) -> None:
+        self._cache, self._rows = cache, None
 
     @property
     def count(self) -> int | None:
         return self._dataset and len(self._dataset.train) + len(self._dataset.test)
 
     def dataset(self, rows: Rows) -> Dataset:
-        if rows != self._rows:
-            self._source, self._rows, self._dataset = Source(self._data, rows), rows, None
+        if rows != self._rows or self._cache.is_lost:
+            self._source, self._rows, self._dataset = Source(self._data, rows, cache=self._cache), rows, None
+            self._splitter, self._cache.is_lost = RowSplitter(self._cache), False
         version = self._source.version()
         if self._dataset is None or version != self._version:
             self._dataset = None  # never two copies
@@ -35,11 +44,16 @@ class LocalRows:
 
     def _read(self, rows: Rows) -> Dataset:
         table = self._source.read()
-        data, owners = prepare(table, rows), table.owners()
-        if self._name in owners:
-            data = data.only(owners[self._name])
+        data = prepare(self._splitter.split(table), rows)
+        owners, which = table.distinct_owners()
+        if self._name in owners and len(owners) > 1:
+            is_own = which == owners.index(self._name)
+            data = replace(data, train=data.train[is_own[data.train]], test=data.test[is_own[data.test]])
         elif len(owners) > 1:
             log.warning("No row of %s is owned by %s, so all rows are used.", table.source, self._name)
         if not len(data.train):
-            raise UserError(f"Every row of {table.source} is held out. Add rows, or clear is_test on some.")
+            raise UserError(
+                f"Every row of {table.source} is held out. Add rows, or clear is_test on some.",
+                notice=notice("no rows"),
+            )
         return data

@@ -11,6 +11,7 @@ from ...core.files import PathLike
 from ...core.notices import notice, warn
 from ...core.rows import Rows
 from .arrays import read_npy, read_npz, unmapped
+from .cache import Cache
 from .folders import Kind, contents, describe_skipped
 from .table import Table
 
@@ -33,8 +34,10 @@ def survey(path: PathLike) -> tuple[Kind, list[str]]:
 class Source:
     """The data at one place, read as `rows` says. `label` names a CSV's label, if it is not the bundle's."""
 
-    def __init__(self, data: PathLike | Table, rows: Rows | None = None, label: str | None = None) -> None:
-        self._data, self._rows, self._label = data, rows, label
+    def __init__(
+        self, data: PathLike | Table, rows: Rows | None = None, label: str | None = None, cache: Cache | None = None
+    ) -> None:
+        self._data, self._rows, self._label, self._cache = data, rows, label, cache
         self._logs: Logs | None = None
         self._images: ImageFolder | None = None
 
@@ -87,6 +90,7 @@ class Source:
             numeric=bool(rows and not rows.classes),
             features_last=bool(rows and rows.features_last),
             complete=bool(rows and not rows.mean),
+            cache=self._cache,
         )
 
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ...core.errors import DeclinedError, UserError
 from ...core.rows import Rows
-from .held_out import split_rows
 
 if TYPE_CHECKING:
     from .screening import Screen
@@ -78,15 +77,21 @@ class Table:
         """The row numbers of each owner."""
         if self.device is None:
             return {}
-        names, which = _distinct(self.device, self.device_names)
+        names, which = self.distinct_owners()
         return dict(zip(names, grouped(which), strict=True))
+
+    def distinct_owners(self) -> tuple[list[str], Array]:
+        """The owners that occur, and each row's place among them."""
+        return ([], np.empty(0, np.uint8)) if self.device is None else _distinct(self.device, self.device_names)
 
     def distinct_labels(self) -> tuple[list[str], Array]:
         """The labels that occur, and each row's place among them."""
-        return _distinct(self.y[np.arange(len(self.y))], self.labels)
+        return _distinct(self.y, self.labels)
 
     def split(self) -> tuple[Array, Array]:
         """The numbers of the training rows and of the held-out ones."""
+        from .held_out.rows import split_rows  # it reads tables, and so imports this module
+
         return split_rows(self)
 
 
@@ -125,8 +130,12 @@ class Dataset:
         return replace(self, train=self.train[:0], test=np.arange(len(self.x)))
 
     def only(self, rows: Array) -> "Dataset":
-        held_out = np.searchsorted(self.test, rows, "right") > np.searchsorted(self.test, rows)
-        return replace(self, train=rows[~held_out], test=rows[held_out])
+        """Some of `rows` may be on neither side, as they overlap held-out ones."""
+        rows = rows.astype(self.train.dtype, copy=False)
+        train, test = (
+            rows[np.searchsorted(side, rows, "right") > np.searchsorted(side, rows)] for side in (self.train, self.test)
+        )
+        return replace(self, train=train, test=test)
 
 
 def model_input(x: Array, rows: Rows) -> Array:
@@ -223,8 +232,11 @@ def as_text(values: Array) -> list[str]:
     return [value.decode() if isinstance(value, bytes) else str(value) for value in values.tolist()]
 
 
-def _distinct(values: Array, names: tuple[str, ...]) -> tuple[list[str], Array]:
-    found, which = np.unique(values.ravel(), return_inverse=True)
+def _distinct(values: Indexed, names: tuple[str, ...]) -> tuple[list[str], Array]:
+    """It goes a piece at a time, and gives the smallest type: a log may have millions of rows."""
+    found = np.unique(np.concatenate([np.unique(piece) for _, piece in pieces(values)]))
+    kind = np.min_scalar_type(len(found))
+    which = np.concatenate([np.searchsorted(found, piece.ravel()).astype(kind) for _, piece in pieces(values)])
     return [names[place] for place in found] if names else as_text(found), which
 
 
@@ -269,4 +281,4 @@ def _class_numbers(table: Table, rows: Rows) -> Array:
             f"y in {table.source} holds the label {names[numbers.index(None)]}, and the model's {len(classes)} classes "
             f"are {', '.join(classes[:20])}. Relabel those rows, or export the model with this data."
         )
-    return np.array(numbers, np.int64)[which].reshape(len(table.y), *rows.target_shape)
+    return np.array(numbers, np.min_scalar_type(-len(classes)))[which].reshape(len(table.y), *rows.target_shape)

@@ -3,21 +3,27 @@
 import dataclasses
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from ...core.bundle import Bundle
 from ...core.errors import DeclinedError, UserError
+from ...core.files import write_file
 from ...core.notices import in_public
 from ...core.protocol.messages import Announcement, Health
 from ...core.rows import Rows
+from ..data.cache import Cache
 from ..data.local_rows import LocalRows
 from ..data.table import Dataset
 from ..engine.loading import check_graph
 from ..meters.meter import Meter
-from ..state import Replica, StateFolder
+from ..state import Replica, StateFolder, stored_run
 from ..trainer import Trainer
 from .health import Journal
 from .kit import Options
 from .limits import Comfort, check_memory
+
+CACHE_FOLDER = "rows-cache"
 
 
 class NewRun(BaseException):
@@ -42,6 +48,7 @@ class LocalWorkspace:
         self._unattended, self._one_run, self._on_step = unattended, one_run, on_step
         self._comfort = Comfort(options)
         self._run: int | None = None
+        self._inherited_run = _inherited_run(state.folder)
         self.begin_download, self.end_download = state.begin_download, state.end_download
         self.switch, self.usage = meter.switch, meter.usage
 
@@ -50,6 +57,10 @@ class LocalWorkspace:
             if self._one_run:
                 raise NewRun
             self._meter.restart()
+        if self._run != run.run:
+            inherited = run.run if run.run == self._inherited_run else None
+            cache = Cache(self._state.folder / CACHE_FOLDER, on_progress=self._on_step, inherited_run=inherited)
+            self._rows.use_cache(cache)
         self._run = run.run
         check_memory(run.memory_bytes, self._options.memory_budget_mib)
         try:
@@ -85,3 +96,15 @@ class LocalWorkspace:
 
     def _for_whoever_can_act(self, error: Exception) -> Exception:
         return DeclinedError(str(error)) if self._unattended else error
+
+
+def _inherited_run(state: Path) -> int | None:
+    """The run, if any, that the folder held when a client first kept a record of held-out rows there."""
+    note = state / CACHE_FOLDER / "begun.json"
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return json.loads(note.read_bytes())["during_run"]
+    run = stored.run if (stored := stored_run(state)) else None
+    with suppress(OSError):
+        note.parent.mkdir(mode=0o700, exist_ok=True)
+        write_file(note, json.dumps({"format": 1, "during_run": run}))
+    return run

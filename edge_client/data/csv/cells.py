@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .times import READINGS, Moment, Times, moment
 
 _BLANKS = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "\u2013", "\u2014", "\\n", "<na>"))
@@ -14,6 +17,7 @@ _NUMBER = re.compile(r"[-+]?(\d{1,3}([ ,.]\d{3})+|\d*)([.,]\d*)?(?<=[\d.])(e[-+]
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a decimal mark, or thousands
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([ {other}]\d{{3}})+(\{mark}\d*)?") for mark, other in (".,", ",.")}
 _LARGEST = 3.4e38  # float32's
+_ISO_TIMES = re.compile(r"(?:[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?Z?\n)*+", re.ASCII)
 
 
 def is_number(cell: str) -> bool:
@@ -41,7 +45,7 @@ class Cells:
     def __init__(
         self, examples: Iterable[str], missing: Iterable[str], decimal: str, times: Sequence[str] = ()
     ) -> None:
-        self._times = Times(times)
+        self._times = Times([cell for cell in times if not is_number(cell)])
         marks = [mark for cell in examples if (mark := _mark_of(cell))]
         self._mark = max(".,", key=marks.count) if marks else decimal
         self._blanks = _BLANKS | {marker.lower() for marker in missing}
@@ -64,6 +68,28 @@ class Cells:
         if abs(value) > _LARGEST and cell.lower() not in self._blanks:
             raise ValueError(f"{cell!r} is too large. If it marks a missing value, export with --missing={cell}")
         return math.nan if value in self._markers or math.isinf(value) else value
+
+    def numbers(self, column: Sequence[str]) -> NDArray[np.float64]:
+        """`number` of each cell, which may have spaces around it. It is far quicker where they are all plain."""
+        if (values := self._plain_numbers(column)) is None:
+            found = {cell: self.number(cell.strip()) for cell in dict.fromkeys(column)}
+            values = np.fromiter(map(found.__getitem__, column), np.float64, len(column))
+        return values
+
+    def plain_moments(self, column: Sequence[str]) -> NDArray[np.float64] | None:
+        """The one reading that `moment` gives each cell, if they are all plain numbers or all ISO times in UTC."""
+        if _ISO_TIMES.fullmatch(text := "\n".join(column) + "\n"):
+            with suppress(ValueError):
+                return np.array(text.replace("Z", "").splitlines(), "datetime64[us]").astype(np.int64) / 1e6
+        return self._plain_numbers(column)
+
+    def _plain_numbers(self, column: Sequence[str]) -> NDArray[np.float64] | None:
+        if self._mark != "," or "." not in "".join(column):
+            with suppress(ValueError):
+                values = np.fromiter(map(float, column), np.float64, len(column))
+                if not (abs(values) > _LARGEST).any():
+                    return np.where(np.isin(values, list(self._markers)), math.nan, values)
+        return None
 
     def label(self, cell: str) -> str | None:
         """A class's name, with a number in one spelling. None if it is missing."""

@@ -5,7 +5,7 @@ import pytest
 from torch import nn
 
 from edgemapo.core.errors import UserError
-from edgemapo.edge_client.data.csv import lines as csv_lines
+from edgemapo.edge_client.data.csv.parsing import LineParser
 from edgemapo.edge_client.data.local_rows import LocalRows
 from edgemapo.export.sample.rows import describe
 
@@ -124,9 +124,9 @@ def test_a_growing_log_is_parsed_once_and_no_row_changes_split(tmp_path, monkeyp
         data = local.dataset(rows)
         return [set(data.x[each][:, 0, -1].tolist()) for each in (data.train, data.test)]
 
-    before, parsed, add = splits(), [], csv_lines.LineReader._add
+    before, parsed, block = splits(), [], LineParser.block
     assert max(before[0] | before[1]) == 399
-    monkeypatch.setattr(csv_lines.LineReader, "_add", lambda self, record: parsed.append(add(self, record)))
+    monkeypatch.setattr(LineParser, "block", lambda *given: parsed.extend(given[1].splitlines()) or block(*given))
     with (logs / "b.csv").open("a") as file:
         file.write(more[25:])
     (logs / "a.csv").write_text(HEADER + lines(1000, 1100))

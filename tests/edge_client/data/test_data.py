@@ -37,6 +37,6 @@ def test_a_wrong_file_names_its_fault(arrays, complaint, tmp_path):
 
 
 def test_appending_rows_moves_none_between_splits():
-    short, long = (prepare(Table(np.zeros((n, 4)), np.zeros(n)), ROWS) for n in (100, 1000))
+    short, long = (prepare(Table(np.random.default_rng(0).normal(size=(n, 4)), np.zeros(n)), ROWS) for n in (100, 1000))
     assert short.test.tolist() == long.test[long.test < 100].tolist()
     assert len(long.test) == pytest.approx(200, abs=2)

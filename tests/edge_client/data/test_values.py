@@ -170,7 +170,8 @@ def test_large_data_is_surveyed_in_part_and_a_marker_elsewhere_is_still_caught(r
             self.read += len(numbers)
             return np.where(numbers[:, None] == 1, [-9999, 40, 700], room(len(numbers))).astype(np.float32)
 
-    data = prepare(Table(Counted(), np.zeros(1_000_000, np.int8), checked=True), rooms["new"].manifest.rows)
+    table = Table(Counted(), np.zeros(1_000_000, np.int8), is_test=np.arange(1_000_000) % 5 == 0, checked=True)
+    data = prepare(table, rooms["new"].manifest.rows)
     tracemalloc.start()
     with notices.collecting() as found:
         screened, peak_bytes = data.screened, tracemalloc.get_traced_memory()[1]
