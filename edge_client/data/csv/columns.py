@@ -18,7 +18,12 @@ ROLES = ("device", "recording", "istest")
 _LABELS = ("label", "y", "target", "class")
 _TIME = re.compile(r"(date|time|datetime|timestamp|ts|unixtime|millis)\(?(s|ms|us|ns|utc)?\)?")
 _ROW_NAME = re.compile(r"[,;]*|#|id|index|row|rownames|unnamed:\d+")
-_SERIAL_NUMBER = re.compile(r"(?<![a-z])(s/?n|serial)[ _]*(no|number)?[ _.:#=]*[a-z]*\d[\da-z-]*", re.I)
+_SERIAL_NUMBER = re.compile(
+    r"(?<![a-z])(s/?n|serial)[ _]*(no|number)?[ _.:#=]*[a-z]*\d[\da-z-]*"  # one that is called so
+    r"|([\da-f]{2}:){5}[\da-f]{2}"  # a MAC address
+    r"|(?<![\da-z])(?=[a-f]*\d)[\da-f]{7,}(?![\da-z])",  # too long for a channel's number or a wavelength
+    re.I,
+)
 
 
 def find_column(wanted: str | int, names: Sequence[str], path: str | Path) -> str:

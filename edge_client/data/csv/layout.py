@@ -65,8 +65,8 @@ class Dialect:
 
 
 def key(name: str) -> str:
-    """What is left of a column's name when letter case, spaces and underscores do not count."""
-    return "".join(name.casefold().replace("_", " ").split())
+    """What is left of a column's name when letter case, spaces, underscores and a closing semicolon do not count."""
+    return "".join(name.rstrip(";").casefold().replace("_", " ").split())
 
 
 def records(path: str, separator: str, line: int = 0, offset: int = 0) -> Iterator[Record]:

@@ -85,11 +85,19 @@ def test_elapsed_seconds_are_the_time_unless_they_are_wanted_as_a_feature(tmp_pa
         assert (columns.features, columns.time) == (("seconds_elapsed",), ())
 
 
-def test_another_logger_has_another_serial_number(tmp_path):
-    sample = write(tmp_path, '"temp (S/N: 111)","rh (S/N: 111)"', "{a},{b}")
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (" (S/N: 111)", " (S/N: 222)"),
+        ("_28-0316a2794fff", "_28-01193a8c"),
+        (" A4:C1:38:0B:11:2F", " A4:C1:38:77:E0:01"),
+    ],
+)
+def test_another_logger_has_another_serial_number(ours, theirs, tmp_path):
+    sample = write(tmp_path, f"temp{ours},rh{ours}", "{a},{b}")
     columns = choose_columns([sample], label=2, features=["1"])
-    assert read(write(tmp_path, '"temp (S/N: 222)","rh (S/N: 222)"', "{a},{b}"), columns) == READINGS
-    assert read(write(tmp_path, '"rh (S/N: 222)","temp (S/N: 222)"', "{b},{a}"), columns) == READINGS
+    assert read(write(tmp_path, f"temp{theirs},rh{theirs}", "{a},{b}"), columns) == READINGS
+    assert read(write(tmp_path, f"rh{theirs},temp{theirs}", "{b},{a}"), columns) == READINGS
 
 
 def test_columns_chosen_by_name_are_never_matched_by_place(tmp_path):
