@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 from torch import nn
 
-from edgemapo.edge_client.data import Table
+from edgemapo.core.method.codec import Coding
+from edgemapo.core.protocol.messages import Training
+from edgemapo.edge_client.data.table import Table, prepare
+from edgemapo.edge_client.trainer import Trainer
 from edgemapo.export.exporter import export
 from support.node import run_under_node
 from support.values import as_released, taken
@@ -53,3 +56,6 @@ def test_statistics_of_a_handful_of_different_rows_are_not_sent(tmp_path):
     results = on_the_page(tmp_path, [(bundle, X[list(rows)], Y[list(rows)]) for rows in chosen])
     assert [any(result["b"][-6:]) for result in results] == [False, False, False, True]
     assert all(any(result["b"][:-6]) for result in results)
+    ten = prepare(Table(X[:10], Y[:10], np.zeros(10, bool)), bundle.manifest.rows)
+    trained = Trainer(bundle, "default", bundle.initial_weights()).train(ten, Training(1, 5, 0.1, Coding()), 0, 0, "")
+    assert results[-1]["b"] == pytest.approx(trained.b, rel=1e-4, abs=1e-5)
