@@ -38,7 +38,12 @@ def show_report(report: dict[str, Any], as_json: bool) -> None:
     if report["events"]:
         counts = ", ".join(f"{kind} {count}" for kind, count in report["events"].items())
         console.print(one_line(f"Events: {counts}."))
-        for event in report["latest_events"][:_MOST_EVENTS_SHOWN]:
+        # A fault in a device's data is told once, and must not drown among those that a guard tells each round.
+        rarest_first = sorted(report["latest_events"], key=lambda event: report["events"][event["kind"]])
+        newest: dict[tuple[str, str], dict[str, Any]] = {}
+        for event in rarest_first:
+            newest.setdefault((event["kind"], event["device"]), event)
+        for event in list(newest.values())[:_MOST_EVENTS_SHOWN]:
             who = f", {event['device']}" if event["device"] else ""
             console.print(one_line(f"  After round {event['round']}{who}: {event['kind']}: {event['detail']}"))
 

@@ -1,4 +1,4 @@
-"""Refusals, missed deadlines and the like. All are counted, and only the latest are kept whole."""
+"""Refusals, missed deadlines and the like. All are counted, and only the latest and the rare are kept whole."""
 
 import time
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .connection import RunConnection
 
 _MOST_EVENTS = 10_000
+_RARE_COUNT = 1000  # of a kind
 _MOST_DETAIL_CHARACTERS = 300
 
 
@@ -27,7 +28,11 @@ class Events:
         """Record an event, and return how many of its kind there have been."""
         detail = detail[:_MOST_DETAIL_CHARACTERS]
         self._db.replace("events", time=time.time(), round=round, device=device, kind=kind, detail=detail)
-        self._db.execute("DELETE FROM events WHERE id <= last_insert_rowid() - ?", (_MOST_EVENTS,))
+        self._db.execute(
+            """DELETE FROM events WHERE id = last_insert_rowid() - ?
+            AND (SELECT count FROM event_counts WHERE event_counts.kind = events.kind) > ?""",
+            (_MOST_EVENTS, _RARE_COUNT),
+        )
         count = 1 + (self._db.value("SELECT count FROM event_counts WHERE kind = ?", kind) or 0)
         self._db.replace("event_counts", kind=kind, count=count)
         return count

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from edgemapo import finish, trained_model
+from edgemapo.cli.display.reports import show_report
 from edgemapo.core import notices
 from edgemapo.core.errors import UserError
 from edgemapo.core.rows import Rows
@@ -168,7 +169,7 @@ def test_large_data_is_surveyed_in_part_and_a_marker_elsewhere_is_still_caught(r
 
         def __getitem__(self, numbers):
             self.read += len(numbers)
-            return np.where(numbers[:, None] == 1, [-9999, 40, 700], room(len(numbers))).astype(np.float32)
+            return np.where(numbers[:, None] == 17, [-9999, 40, 700], room(len(numbers))).astype(np.float32)
 
     table = Table(Counted(), np.zeros(1_000_000, np.int8), is_test=np.arange(1_000_000) % 5 == 0, checked=True)
     data = prepare(table, rooms["new"].manifest.rows)
@@ -177,7 +178,7 @@ def test_large_data_is_surveyed_in_part_and_a_marker_elsewhere_is_still_caught(r
         screened, peak_bytes = data.screened, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert data.x.read < 40_000 and peak_bytes < 6 << 20 and not found
-        screened.fill(np.array([1]), x := np.empty((1, 3), np.float32), np.empty(1, np.int64))
+        screened.fill(np.array([17]), x := np.empty((1, 3), np.float32), np.empty(1, np.int64))
     assert x[0, 0] == 0 and [each.kind for each in found] == ["missing marker"]
 
 
@@ -208,3 +209,14 @@ def test_a_model_may_take_a_line_of_csv_as_one_channel(tmp_path):
     rows, _ = describe(module, data := csv(tmp_path / "d.csv", x, LABELS), None)
     scaled = taken(read_table(data, rows), rows)[0]
     assert rows.shape == (1, 3) and scaled.std(axis=0).ravel() == pytest.approx([1] * 3, abs=0.2)
+
+
+def test_a_fault_that_is_told_once_stays_in_sight_among_many_events(bundle, tmp_path, capsys):
+    with Conversation(tmp_path, bundle, rounds=1) as talk:
+        events = talk.aggregator.store.events
+        events.add(0, "cy", "out of range", "in the column 'temp'")
+        for round in range(10_100):
+            events.add(round, f"device-{round % 9}", "weight capped", "")
+        show_report(talk.run(), False)
+        assert len(events.latest(of_each_kind=20_000)) <= 10_001
+    assert "cy: out of range: in the column 'temp'" in capsys.readouterr().out
