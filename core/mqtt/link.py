@@ -20,6 +20,7 @@ from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.enums import CallbackAPIVersion
 
 from ..errors import UserError
+from ..notices import notice, warn
 from .address import Address
 from .inbox import Connection, Delivery, Inbox
 from .lookup import candidates
@@ -179,7 +180,7 @@ class Link:
                 return
             if (self._reached.is_set() or self._patience_s is None) and (steady or self.failure != told):
                 told = self.failure
-                log.warning("Retrying the broker at %s: %s", self.address, told)
+                warn(log, notice("no broker"), "Retrying the broker at %s: %s", self.address, told)
 
     def _candidates(self, host: str) -> list[str]:
         return candidates(host) if self.address.pinned else [host]  # otherwise TLS must check the name

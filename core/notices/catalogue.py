@@ -33,6 +33,9 @@ _ABOUT_DATA = {
     "not finite": "Row {row} of its data holds NaN or infinity. Fill or remove such rows.",
     "no rows": "It has no rows to train on. Add labelled rows that are not held out.",
     "nothing held out": "None of its rows can be held out, so it gives no scores. Add data, or set is_test.",
+    "no own rows": "Its data name several devices, and not this one, so it uses all rows. Check the device column.",
+    "doubtful decimals": "A number in its data may have decimals or thousands. Export with --decimal.",
+    "changed in use": "A data file changed while in use. Write a new file beside it, and rename that.",
     "too much data": "Its data are over the limit of size. Move the oldest away.",
 }
 _ABOUT_THE_DEVICE = {
@@ -57,6 +60,7 @@ _ABOUT_THE_DEVICE = {
     "weights differ": "Its weights differed from the aggregator's at round {round}, so it fetched a snapshot.",
     "no graph": "The bundle has no graph for its engine. Export with that engine, or change the device's.",
     "meter failed": "It cannot read a meter or a sensor. Training goes on.",
+    "meter caveat": "Its energy meter has limits, which `doctor` explains.",
     "message refused": "It refused a message from the aggregator.",
     "other protocol": "The aggregator speaks another protocol. Install one edgemapo on both.",
     "answer refused": "The aggregator refused its last answer.",

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import UserError
+from ...core.notices import notice
 from .table import Array, Indexed, Table, UnreadableError
 
 _LOADED_BYTES = 1 << 20
@@ -40,7 +41,10 @@ class StoredArray:
         else:
             raw = b"".join([os.pread(self._file, size, self._offset + size * row) for row in rows.tolist()])
         if len(raw) != size * len(rows) or self._version() != self._opened:
-            raise UnreadableError(f"{self._path} changed while in use. Write a new file beside it, and rename that.")
+            raise UnreadableError(
+                f"{self._path} changed while in use. Write a new file beside it, and rename that.",
+                notice=notice("changed in use"),
+            )
         return np.frombuffer(raw, self.dtype).reshape(len(rows), *self.shape[1:])
 
     def _version(self) -> tuple[int, int]:
@@ -55,7 +59,10 @@ def unmapped(values: Indexed) -> Indexed:
     if values.nbytes <= _LOADED_BYTES:
         return np.array(values)
     if not values.flags.c_contiguous:
-        raise UserError(f"{values.filename} is stored by columns. Save numpy.ascontiguousarray(x) instead.")
+        raise UserError(
+            f"{values.filename} is stored by columns. Save numpy.ascontiguousarray(x) instead.",
+            notice=notice("unreadable file"),
+        )
     return StoredArray(str(values.filename), values.offset, values.shape, values.dtype)
 
 
@@ -63,28 +70,40 @@ def read_npy(path: Path) -> Table:
     """`path` is a folder of x.npy and y.npy, or its x.npy."""
     files = {file.stem.lower(): file for file in (path if path.is_dir() else path.parent).glob("*.npy")}
     if not {"x", "y"} <= files.keys() or not (path.is_dir() or path.stem.lower() == "x"):
-        raise UserError(f"{path} is not a pair of x.npy and y.npy. Save the rows and their labels so, in one folder.")
+        raise UserError(
+            f"{path} is not a pair of x.npy and y.npy. Save the rows and their labels so, in one folder.",
+            notice=notice("unreadable file"),
+        )
     columns: dict[str, Any] = {}
     for name in files.keys() & _NAMES:
         try:
             columns[name] = unmapped(np.load(files[name], mmap_mode="r")) if name in "xy" else np.load(files[name])
         except (ValueError, EOFError) as error:
-            raise UserError(f"Cannot read {files[name]}: {error}. Save numbers or text with numpy.save.") from None
+            raise UserError(
+                f"Cannot read {files[name]}: {error}. Save numbers or text with numpy.save.",
+                notice=notice("unreadable file"),
+            ) from None
     return Table(**columns, source=str(path))
 
 
 def read_npz(path: Path) -> Table:
     expected = "Save it with numpy.savez(path, x=..., y=...)"
     if not zipfile.is_zipfile(path):
-        raise UserError(f"{path} is not an .npz file. {expected}.")
+        raise UserError(f"{path} is not an .npz file. {expected}.", notice=notice("unreadable file"))
     try:
         with zipfile.ZipFile(path) as archive:
             members = {each.filename.removesuffix(".npy").lower(): each for each in archive.infolist()}
             if not {"x", "y"} <= members.keys():
-                raise UserError(f"{path} holds {', '.join(list(members)[:9]) or 'nothing'}, not x and y. {expected}.")
+                raise UserError(
+                    f"{path} holds {', '.join(list(members)[:9]) or 'nothing'}, not x and y. {expected}.",
+                    notice=notice("unreadable file"),
+                )
             columns = {name: _member(path, archive, members[name], name in "xy") for name in _NAMES if name in members}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {error}. {expected}, from arrays of numbers or text.") from None
+        raise UserError(
+            f"Cannot read {path}: {error}. {expected}, from arrays of numbers or text.",
+            notice=notice("unreadable file"),
+        ) from None
     return Table(**columns, source=str(path))
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...core.errors import UserError
 from ...core.files import PathLike
-from ...core.notices import notice
+from ...core.notices import notice, warn
 from ...core.rows import Rows
 from .cache import Cache
 from .held_out.rows import RowSplitter
@@ -50,7 +50,13 @@ class LocalRows:
             is_own = which == owners.index(self._name)
             data = replace(data, train=data.train[is_own[data.train]], test=data.test[is_own[data.test]])
         elif len(owners) > 1:
-            log.warning("No row of %s is owned by %s, so all rows are used.", table.source, self._name)
+            warn(
+                log,
+                notice("no own rows"),
+                "No row of %s is owned by %s, so all rows are used.",
+                table.source,
+                self._name,
+            )
         if not len(data.train):
             raise UserError(
                 f"Every row of {table.source} is held out. Add rows, or clear is_test on some.",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import DeclinedError, UserError
+from ...core.notices import notice
 from ...core.rows import Rows
 
 if TYPE_CHECKING:
@@ -60,15 +61,19 @@ class Table:
             if column is not None and not isinstance(getattr(column, "dtype", None), np.dtype):
                 object.__setattr__(self, name, np.asarray(column))  # a list, a tensor or a data frame
         if not self.x.shape or len(self.x) == 0:
-            raise UserError(f"x in {self.source} has no rows. Give it one row per example.")
+            raise UserError(f"x in {self.source} has no rows. Give it one row per example.", notice=notice("no rows"))
         if self.x.dtype.kind not in "fiub":
-            raise UserError(f"x in {self.source} holds {self.x.dtype}, not numbers. Save it as float32.")
+            raise UserError(
+                f"x in {self.source} holds {self.x.dtype}, not numbers. Save it as float32.",
+                notice=notice("unreadable file"),
+            )
         for name in ("y", "is_test", "device"):
             column = getattr(self, name)
             if column is not None and column.shape[:1] != self.x.shape[:1]:
                 raise UserError(
                     f"{self.source} has {len(self.x)} rows of x, but {name} has shape {column.shape}. "
-                    "Give each one entry per row."
+                    "Give each one entry per row.",
+                    notice=notice("wrong shape"),
                 )
         if self.is_test is not None and not np.isin(self.is_test, (0, 1)).all():
             raise UserError(f"is_test in {self.source} must hold only True and False, or 1 and 0.")
@@ -177,7 +182,8 @@ def prepare(table: Table, rows: Rows) -> Dataset:
     if squeezed(table.x.shape[1:]) != squeezed(rows.shape):
         raise UserError(
             f"Rows of x in {table.source} have shape {table.x.shape[1:]}, and the model takes {rows.shape}. "
-            "Reshape them, or export the model with this data."
+            "Reshape them, or export the model with this data.",
+            notice=notice("wrong shape"),
         )
     if rows.dtype == "int64":
         check_tokens(table.x, rows.tokens, f"x in {table.source}")
@@ -214,7 +220,10 @@ def check_finite(values: Indexed, what: str) -> None:
     for numbers, piece in pieces(values) if values.dtype.kind == "f" else ():
         if not (fine := np.isfinite(piece)).all():
             first = numbers[np.argwhere(~fine)[0, 0]]
-            raise UserError(f"Row {first} of {what} holds NaN or infinity. Fill or remove such rows.")
+            raise UserError(
+                f"Row {first} of {what} holds NaN or infinity. Fill or remove such rows.",
+                notice=notice("not finite", row=first),
+            )
 
 
 def check_tokens(values: Indexed, count: int | None, what: str) -> None:
@@ -245,11 +254,14 @@ def _targets(table: Table, rows: Rows) -> Indexed:
     if squeezed(y.shape[1:]) != squeezed(rows.target_shape):
         wanted = f"shape {rows.target_shape}" if squeezed(rows.target_shape) else "one label"
         hint = ", not one-hot rows" if rows.classes else ""
-        raise UserError(f"{what} has shape {y.shape}. Give {wanted} per row{hint}.")
+        raise UserError(f"{what} has shape {y.shape}. Give {wanted} per row{hint}.", notice=notice("wrong shape"))
     numeric = y.dtype.kind in "fiub" and not table.labels
     if not rows.classes:
         if not numeric:
-            raise UserError(f"{what} holds names, and the model predicts numbers. Export the model with this data.")
+            raise UserError(
+                f"{what} holds names, and the model predicts numbers. Export the model with this data.",
+                notice=notice("unknown label"),
+            )
         check_finite(y, what)
         return y
     if numeric and (rows.target_shape or (rows.dtype == "int64" and rows.tokens in (None, len(rows.classes)))):
@@ -272,13 +284,15 @@ def _class_numbers(table: Table, rows: Rows) -> Array:
             raise UserError(
                 f"y in {table.source} holds the numbers {', '.join(places[:20])}, and the model's classes have names: "
                 f"{', '.join(classes[:20])}. With no 0 among them, they could count from 0 or from 1. "
-                "Label the rows by name, or export with a sample whose labels count from 0."
+                "Label the rows by name, or export with a sample whose labels count from 0.",
+                notice=notice("unknown label"),
             )
         known |= {str(number): number for number in range(len(classes))}
     numbers = [known.get(label, known.get(label.casefold())) for label in names]
     if None in numbers:
         raise UserError(
             f"y in {table.source} holds the label {names[numbers.index(None)]}, and the model's {len(classes)} classes "
-            f"are {', '.join(classes[:20])}. Relabel those rows, or export the model with this data."
+            f"are {', '.join(classes[:20])}. Relabel those rows, or export the model with this data.",
+            notice=notice("unknown label"),
         )
     return np.array(numbers, np.min_scalar_type(-len(classes)))[which].reshape(len(table.y), *rows.target_shape)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...core.energy_tally import EnergyTally, Reading
 from ...core.errors import UserError
+from ...core.notices import notice, warn
 from .gauges import battery, board, ina
 from .gauges.gauge import AbsentError, Gauge, Machine, Sample
 from .sampling import COMMAND_TIMEOUT_S, Sampler
@@ -119,7 +120,7 @@ def find_meter(choice: str = "auto", shunt_ohms: float = 0.0, root: Path = Path(
     """Start the meter named by `choice`, one of `CHOICES`. None means that energy is unknown."""
     gauge, faults = find_gauge(choice, Machine(root, shunt_ohms))
     for fault in faults:
-        log.warning("%s", fault)
+        warn(log, notice("meter failed"), "%s", fault)
     if gauge and gauge.caveat:
-        log.warning("Energy comes from the %s meter. %s", gauge.source.name, gauge.caveat)
+        warn(log, notice("meter caveat"), "Energy comes from the %s meter. %s", gauge.source.name, gauge.caveat)
     return EnergyMeter(gauge) if gauge else None

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ...core.notices import notice, warn
+
 log = logging.getLogger(__name__)
 
 Run = Callable[..., str]
@@ -56,5 +58,11 @@ class Sampler:
             except Exception as error:
                 pause_s = min(max(2 * pause_s, self._period_s), _LONGEST_PAUSE_S)
                 if not warned:  # once only: warnings are written to the card
-                    log.warning("Cannot read the %s: %s. Training goes on.", self._name, error)
+                    warn(
+                        log,
+                        notice("meter failed", error),
+                        "Cannot read the %s: %s. Training goes on.",
+                        self._name,
+                        error,
+                    )
                 warned = True

@@ -1,6 +1,8 @@
+import ast
 import errno
 import json
 import logging
+import re
 import subprocess
 import sys
 import zipfile
@@ -53,6 +55,20 @@ def test_an_error_that_restates_another_keeps_its_notice():
 def test_a_slot_takes_only_a_whole_number(numbers):
     with pytest.raises(TypeError):
         notice("files skipped", **numbers)
+
+
+def test_every_notice_in_the_source_fits_the_catalogue():
+    """Most are made only when something has gone wrong already."""
+    files = [
+        file for file in (*ROOT.glob("core/**/*.py"), *ROOT.glob("edge_client/**/*.py")) if "phone" not in file.parts
+    ]
+    calls = [node for file in files for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Call)]
+    calls = [call for call in calls if ast.unparse(call.func) in ("notice", "notices.notice", "_declined")]
+    assert len(calls) > 30
+    for call in (call for call in calls if isinstance(call.args[0], ast.Constant)):
+        assert sorted(keyword.arg for keyword in call.keywords) == sorted(slots(call.args[0].value)), ast.unparse(call)
+    page_kinds = re.search(r"type Kind =([^;]*)", (ROOT / "edge_client/phone/src/obstacle.ts").read_text())[1]
+    assert set(re.findall(r'"(.+?)"', page_kinds)) < SENTENCES.keys()
 
 
 def test_the_aggregator_names_the_column():

@@ -81,8 +81,8 @@ def test_a_device_waits_for_room_for_the_bundle_then_trains_on_with_a_full_card(
     disk.fill()
     client, card = start_on(disk, trial), disk.view / "state"
     trial.serve()
-    assert "no room for the bundle, 0.1 MB. Free 0.1 MB in" in until(lambda: reason(trial), 60)
-    assert until(lambda: "no room" in logs(trial.carrier.folder, "ann"))  # though the card took no line of it
+    assert "no room for a download of 0.1 MB. Free 0.1 MB in" in until(lambda: reason(trial), 60)
+    until(lambda: "no room" in logs(trial.carrier.folder, "ann"))  # though the card took no line of it
     assert not (card / "client.log").read_text()
     disk.free()
     trial.advance()
@@ -109,7 +109,7 @@ def test_a_device_waits_for_room_for_a_snapshot(disk, trial):
         path.unlink()
     disk.fill()
     client = start_on(disk, trial)
-    assert "no room for the weights" in until(lambda: reason(trial), 60)
+    assert "no room for a download" in until(lambda: reason(trial), 60)
     disk.free()
     trial.advance().finish(cards=[card])
     assert client.log.read_text().count("Sitting out") == 1

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import shutil
 import signal
 import sys
@@ -12,10 +11,8 @@ from torch import nn
 
 from edgemapo.aggregator.rounds.troubles import UPGRADE
 from edgemapo.aggregator.store.database import read_run
-from edgemapo.core import notices
 from edgemapo.core.protocol import messages
 from edgemapo.core.protocol.messages import Health, Status
-from edgemapo.edge_client.data.local_rows import LocalRows
 from edgemapo.export.exporter import export
 from support.conversation import Conversation, digests
 from support.processes import Trial, until
@@ -94,23 +91,15 @@ def test_no_cell_label_header_name_or_crash_crosses_the_wire(csv_bundle, mosquit
         assert f"{CANARY}Error" in (card / "last-crash").read_text()
         start()
         trial.advance().stop()
-    for said in (b"unusable data", b"SIGABRT", b"KeyError"):
+    for said in (b"lines skipped", b"damaged line", b"unknown label", b"missing column", b"SIGABRT", b"KeyError"):
         assert said in wire
     assert CANARY.encode() not in wire.lower()
     assert not holders(trial.out) and CANARY not in trial.aggregator.log.read_text()
+    assert "'co2'" in events(trial.out, "missing column")[0][1]
 
 
-def test_a_finding_is_one_event_in_each_run_and_ends_with_its_data(csv_bundle, tmp_path, monkeypatch):
-    (file := tmp_path / "room.csv").write_text(HEADER + LINES)
-    dataset, warned = LocalRows.dataset, []
-
-    def warning_once(self, rows):
-        if not warned:
-            warned.append(True)
-            notices.warn(logging.getLogger("edgemapo"), notices.notice("missing marker", column=1, cells=26), CANARY)
-        return dataset(self, rows)
-
-    monkeypatch.setattr(LocalRows, "dataset", warning_once)
+def test_a_finding_is_one_event_in_each_run_and_ends_with_its_data(csv_bundle, tmp_path):
+    (file := tmp_path / "room.csv").write_text(HEADER + "1.5,-9999,on\n" * 26 + LINES)
     with Conversation(tmp_path, csv_bundle, ["ann"], table=file) as talk:
         talk.run()
         talk.folder = tmp_path / "second"
@@ -122,7 +111,7 @@ def test_a_finding_is_one_event_in_each_run_and_ends_with_its_data(csv_bundle, t
         assert not talk.aggregator.switchboard.members["ann"].findings
     for run in (tmp_path / "run", tmp_path / "second/run"):
         ((device, detail),) = events(run, "missing marker")
-        assert device == "ann" and "'co2', 26 cell" in detail
+        assert device == "ann" and "'co2', 26 value" in detail
 
 
 def test_an_old_clients_text_is_dropped_and_it_trains_on(bundle, tmp_path, caplog):

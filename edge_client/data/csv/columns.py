@@ -7,6 +7,7 @@ from itertools import permutations
 from pathlib import Path
 
 from ....core.errors import UserError, check_known
+from ....core.notices import notice
 from ....core.rows import Columns
 from .cells import is_moment
 from .counters import counts_lines, is_clock, is_counter
@@ -122,7 +123,8 @@ def named(layout: Dialect, columns: Columns, path: str) -> tuple[str, ...]:
         return without_row_names
     raise UserError(
         f"{path} has {len(layout.names)} columns, the model's sample had {len(header)}, and one of them has "
-        "no header to match them by. Give both a header, or the same columns."
+        "no header to match them by. Give both a header, or the same columns.",
+        notice=notice("wrong shape"),
     )
 
 

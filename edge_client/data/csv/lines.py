@@ -13,7 +13,7 @@ import numpy as np
 from ....core import VERSION
 from ....core.errors import UserError
 from ....core.files import write_file
-from ....core.notices import notice
+from ....core.notices import notice, warn
 from ....core.protocol.schema import parse
 from ....core.rows import Columns
 from ..cache import Cache, Records, short_digest
@@ -170,7 +170,12 @@ class LineReader:
             try:
                 self._lines.records.append(np.array([parser.line(unfinished, at.breaks)], parser.dtype))
             except ValueError:
-                log.warning("The last line of %s looks half written, and is left out.", self._path)
+                warn(
+                    log,
+                    notice("lines skipped", lines=1),
+                    "The last line of %s looks half written, and is left out.",
+                    self._path,
+                )
         return at.offset >= until
 
     def _advance(self, parsed: Array, at: _Bookmark) -> None:

@@ -77,7 +77,8 @@ class LineParser:
             if cell := self._cells.doubtful(layout.column(at)):
                 raise UserError(
                     f"{cell!r} in the column {names[at]} of {path} may have decimals or thousands. "
-                    "Save it without thousands marks, or export with --decimal , or --decimal ."
+                    "Save it without thousands marks, or export with --decimal , or --decimal .",
+                    notice=notice("doubtful decimals"),
                 )
         fields: list[Any] = [("values", "<f4", (len(self._features),)), ("target", "<f8" if numeric else "<f4")]
         if self._time:

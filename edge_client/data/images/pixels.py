@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, ImageStat
 
+from ....core.notices import notice
 from ..table import Array, UnreadableError
 
 _ENDS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}  # of a JPEG and a PNG, by their first bytes
@@ -24,7 +25,9 @@ def read_image(path: str | Path, shape: tuple[int, ...] | None = None) -> Array:
     except MemoryError:
         raise
     except Exception as error:  # damage surfaces in Pillow's decoders as errors of many classes
-        raise UnreadableError(f"Cannot read the image {path}: {error}. Replace or remove it.") from None
+        raise UnreadableError(
+            f"Cannot read the image {path}: {error}. Replace or remove it.", notice=notice("images damaged", files=1)
+        ) from None
     pixels = np.asarray(ImageOps.fit(image, (shape[-1], shape[-2]), Image.Resampling.BILINEAR))
     return np.atleast_3d(pixels).transpose(2, 0, 1).reshape(shape)
 

@@ -10,6 +10,7 @@ from edgemapo.aggregator.reporting.dashboard import Dashboard, showing
 from edgemapo.aggregator.reporting.pages import write_html
 from edgemapo.aggregator.rounds.course import Aggregator
 from edgemapo.aggregator.store.database import write_run
+from edgemapo.core.notices import notice
 from edgemapo.core.protocol import messages
 from support.processes import program, until
 from support.runs import HOSTILE, fill, synthetic_run
@@ -56,13 +57,14 @@ def test_a_thousand_devices_and_ten_thousand_rounds(page, tmp_path, bundle):
         aggregator = Aggregator(store, lambda name, payload: None)
         fill(store, devices=1000, rounds=10_000, per_round=10, every=200)
 
-        def say(index, state, reason=""):
-            status = messages.Status(1, store.facts.run_id, state, 0, reason=reason)
+        def say(index, state, obstacle=None):
+            status = messages.Status(1, store.facts.run_id, state, 0, obstacle=obstacle)
             aggregator.switchboard.receive(f"pi-{index:04}", messages.encode(status), 0)
 
         for index in range(3, 1000):
             say(index, "ready")
-        say(0, "declined", HOSTILE)
+        say(0, "declined")
+        aggregator.switchboard.members["pi-0000"].reason = HOSTILE  # a reason can name a column of the bundle
         with showing(aggregator, Dashboard(0), ["pi-0001", "pi-0002"]) as url:
             page.goto(url)
             expect(page.locator("#live")).to_contain_text("998 of 1,000 devices online")
@@ -71,8 +73,8 @@ def test_a_thousand_devices_and_ten_thousand_rounds(page, tmp_path, bundle):
             assert len(page.content()) < 1_500_000
             fits(page, tmp_path)
             page.get_by_text("997 devices").click()
-            say(1, "declined", "too hot: 83 °C")
-            expect(page.locator("#idle tr", has_text="pi-0001")).to_contain_text("too hot")
+            say(1, "declined", notice("too hot", celsius=83, resume_celsius=75))
+            expect(page.locator("#idle tr", has_text="pi-0001")).to_contain_text("Too hot")
             expect(page.locator("#idle details")).to_have_attribute("open", "")
         expect(page.locator("#gone")).to_be_visible()
 

@@ -203,6 +203,13 @@ def test_the_page_takes_exactly_the_messages_that_python_takes(page_answers):
     assert [case["hex"][:200] for case, by_python, by_page in verdicts if by_python != by_page] == []
 
 
+@pytest.mark.slow
+def test_the_text_of_a_failure_stays_on_the_page(page_answers):
+    sent = bytes.fromhex(page_answers["failure"])
+    assert "Jane Doe" in page_answers["shown_failure"] and b"Jane" not in sent
+    assert messages.decode(sent).obstacle == messages.Notice("page failed")
+
+
 def test_the_vectors_cover_every_coding_and_kind_of_message():
     assert {int(case["hex"][:2], 16) for case in VECTORS["codings"]} >= {*codec.BITS, 0x80 | 8, 0x80 | 32}
     assert {case["coding"]["bits"] for case in VECTORS["encodings"]} == set(codec.BITS)

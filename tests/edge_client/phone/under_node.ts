@@ -67,4 +67,11 @@ for (const [list, answer] of Object.entries(answers)) {
   results[list] = [];
   for (const each of vectors[list]) results[list].push(await answer(each));
 }
+const failed = new Device(
+  (message) => (results.failure = hex(message)),
+  () => {},
+);
+failed.owner.failure = "It failed: Jane Doe is not a label.";
+failed.report();
+results.shown_failure = failed.status.reason;
 console.log(JSON.stringify(results, (_, value) => (value instanceof Uint8Array ? hex(value) : value)));
