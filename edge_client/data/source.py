@@ -100,10 +100,10 @@ def read_table(data: PathLike | Table, rows: Rows | None = None, label: str | No
 
 def summary(data: PathLike | Table) -> str:
     """What can be said of the data with no bundle to hold it against. A UserError if it is plainly unusable."""
-    kind, files = ("npz", []) if isinstance(data, Table) else survey(data)
-    if kind == "csv":
+    if not isinstance(data, Table) and contents(Path(data)).kind == "csv":
         from .csv.layout import first_layout
 
+        _, files = survey(data)
         names = ", ".join(filter(None, first_layout(files).names))
         return f"{len(files):,} CSV file(s) with the columns {names} in {data}"
     table = read_table(data)
