@@ -65,7 +65,7 @@ class ImageFolder:
     def warn_of_damage(self) -> None:
         if damaged := list(self._damaged.values()):
             count = len(damaged)
-            warn(log, notice("images damaged", files=count), "Left out %d damaged image(s). %s", count, damaged[0][1])
+            warn(log, notice("images damaged", files=count), "Left out %d damaged image(s). %s", count, damaged[-1][1])
 
     def decode(self, file: str, shape: tuple[int, ...] | None) -> Array | None:
         """None if the image is damaged."""
