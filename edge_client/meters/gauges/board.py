@@ -1,6 +1,5 @@
 """Energy readers for the board itself: the Pi 5's PMIC, RAPL, and an estimate from CPU use."""
 
-import os
 import re
 import time
 
@@ -64,20 +63,16 @@ def rapl(machine: Machine) -> Gauge:
 
 
 def estimate(machine: Machine) -> Gauge:
-    """Linear in the CPU time of this process and of its children, such as the profiler's."""
+    """Linear in this process's CPU time, which can be read everywhere."""
     name = board(machine.root)
     known = [watts for model, watts in _BOARD_WATTS.items() if name.startswith(model)]
     if not known:
         raise AbsentError
     idle_watts, busy_watts = known[0]
 
-    def read() -> Sample:
-        children = os.times()
-        return [time.process_time() + children.children_user + children.children_system]
-
     def joules(before: Sample, after: Sample, seconds: float) -> float:
         return idle_watts * seconds + (busy_watts - idle_watts) * (after[0] - before[0]) / _CORES
 
     source = EnergySource("estimate", "the whole board, modelled from CPU time", estimated=True)
     caveat = "It may be 30% out. To measure, fit an INA219 or use a smart plug."
-    return Gauge(source, read, 0.1, 0.5, joules, idle_watts, caveat)
+    return Gauge(source, lambda: [time.process_time()], 0.1, 0.5, joules, idle_watts, caveat)
