@@ -1,6 +1,6 @@
 // The phone's motion as 50 Hz samples (acceleration in g, then rotation in rad/s), and windows of them as rows.
 import type { Rows, RowsForm } from "./contract";
-import { HELD_OUT_SHARE } from "./table";
+import { HELD_OUT_SHARE } from "./held-out";
 
 export const RATE_HZ = 50;
 const CHANNELS = 6;

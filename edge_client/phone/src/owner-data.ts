@@ -40,17 +40,25 @@ export class OwnerData {
   async erase(): Promise<void> {
     this.stopRecording?.();
     say("recorded", "");
-    await Promise.all([save("file", null), save("recordings", [])]);
+    await Promise.all([save("file", null), save("recordings", []), save("trained", new Float64Array())]);
     await this.rebuild();
   }
 
   private async rebuild(): Promise<void> {
-    const [file, recordings = []] = await Promise.all([load("file"), load("recordings")]);
+    const [file, recordings = [], before = "by place"] = await Promise.all([
+      load("file"),
+      load("recordings"),
+      load("trained"),
+    ]);
     const form = this.form;
     if (!form) return;
     const tables = recordings.map((recording) => motionTable(recording, form));
     try {
-      if (file) tables.push(fileTable(file, form, this.name));
+      if (file) {
+        const { rows, trained } = fileTable(file, form, this.name, before);
+        tables.push(rows);
+        await save("trained", trained).catch(complain);
+      }
     } catch (error) {
       complain(`The saved file does not fit this model. ${(error as Error).message}`);
     }
@@ -68,7 +76,8 @@ export class OwnerData {
     try {
       if (file.size > MAX_FILE_BYTES) throw new Error(TOO_LARGE);
       const bytes = new Uint8Array(await file.arrayBuffer());
-      fileTable(bytes, this.form, this.name); // a bad file must not replace a good one
+      fileTable(bytes, this.form, this.name, new Float64Array()); // a bad file must not replace a good one
+      if (!(await load("trained"))) await save("trained", new Float64Array());
       await save("file", bytes);
     } finally {
       element("file").value = "";

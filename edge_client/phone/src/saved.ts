@@ -1,5 +1,6 @@
 // What the page keeps across reloads. The store's name holds the format's version.
 import { createStore, get, set } from "idb-keyval";
+import type { Trained } from "./held-out";
 import type { Recording } from "./motion";
 
 export interface Credential {
@@ -13,6 +14,7 @@ interface Saved {
   consent: boolean;
   file: Uint8Array | null;
   recordings: Recording[];
+  trained: Trained;
 }
 
 const store = createStore("edgemapo-page-1", "saved");

@@ -1,12 +1,11 @@
 // A data file's rows, checked against the model by the rules of edge_client/data/table.py.
 import { product, type Rows, type RowsForm } from "./contract";
+import { split, type Trained } from "./held-out";
 import { type Column, readNpz } from "./npz";
 import { only } from "./screening";
 
-export const HELD_OUT_SHARE = 0.2;
 const MAX_VALUES = 25e6;
 
-const isHeldOut = (row: number): boolean => (row * 0.6180339887498949) % 1 >= 1 - HELD_OUT_SHARE;
 const isText = (column: Column): boolean => /^[US]/.test(column.dtype);
 const squeezed = (shape: readonly number[]): string => shape.filter((length) => length !== 1).join();
 
@@ -71,7 +70,8 @@ function owned(table: Rows, device: Column, name: string): Rows {
   return own.includes(true) ? only(table, (row) => own[row]) : table;
 }
 
-export function fileTable(bytes: Uint8Array, form: RowsForm, name: string): Rows {
+/** The file's rows, and what has been trained on once they have. */
+export function fileTable(bytes: Uint8Array, form: RowsForm, name: string, before: Trained) {
   const { x, y, is_test, device } = readNpz(bytes);
   const count = x.shape[0] ?? 0;
   checkShape("x", x, count, form.shape);
@@ -81,14 +81,12 @@ export function fileTable(bytes: Uint8Array, form: RowsForm, name: string): Rows
   if (product(x.shape) > MAX_VALUES) {
     throw new Error(`A phone takes at most ${Math.floor(MAX_VALUES / product(form.shape))} such rows. Give it fewer.`);
   }
-  const table = {
-    x: inputs(x, form),
-    y: targets(y, form),
-    heldOut: is_test
-      ? Uint8Array.from(numbers("is_test", is_test, { below: 2 }))
-      : Uint8Array.from({ length: count }, (_, row) => Number(isHeldOut(row))),
-  };
-  return device ? owned(table, device, name) : table;
+  const [values, labels] = [inputs(x, form), targets(y, form)];
+  const { heldOut, trained } = is_test
+    ? { heldOut: Uint8Array.from(numbers("is_test", is_test, { below: 2 })), trained: before }
+    : split(values, form.shape, form.classes.length && labels.length === count ? labels : null, before);
+  const table = { x: values, y: labels, heldOut };
+  return { rows: device ? owned(table, device, name) : table, trained };
 }
 
 export function joined(tables: Rows[]): Rows | null {

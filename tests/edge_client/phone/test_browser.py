@@ -11,6 +11,7 @@ from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.phones.invitations import invite
 from edgemapo.aggregator.phones.site import configure
 from edgemapo.aggregator.report import report
+from edgemapo.edge_client.data import Table
 from edgemapo.edge_client.data.held_out import is_held_out
 from support.brokers import listening
 from support.browsers import HOST, chromium, firefox
@@ -188,10 +189,28 @@ def test_motion_is_recorded_trained_on_and_erased(scene):
     shows(page, "#state", "no rows")
 
 
+def test_windows_that_overlap_or_were_trained_on_are_not_held_out(scene, bundle):
+    scene.serve(bundle.path)
+    page, path = scene.join(), scene.folder / "rows.npz"
+    recordings = np.random.default_rng(0).normal(size=(40, 30)).astype(np.float32)
+    trained = set()
+    for kept in (recordings[:30], recordings[1:, 1:]):  # the second is trimmed, and cut at other places
+        x = np.lib.stride_tricks.sliding_window_view(kept, 12, axis=1)[:, ::2].reshape(-1, 12)
+        y = np.arange(len(x)) % 3
+        np.savez(path, x=x, y=y)
+        page.evaluate("window.given = null")
+        page.set_input_files("#file", path)
+        held_out = np.array(until(lambda: page.evaluate("window.given"))["heldOut"], bool)
+        if not trained:
+            assert np.flatnonzero(held_out).tolist() == Table(x, y).split()[1].tolist()
+        trained |= set(x[~held_out].ravel())
+        assert held_out.any() and not trained & set(x[held_out].ravel())
+
+
 def test_files_are_read_as_python_reads_them_or_refused(scene, bundle):
     scene.serve(bundle.path)
     page, table, path = scene.join(), blobs(50), scene.folder / "rows.npz"
-    pixels = np.arange(600).reshape(50, 12).astype(np.uint8)
+    pixels = np.random.default_rng(0).integers(256, size=(50, 12), dtype=np.uint8)
     for x, y, expected in [
         (np.asfortranarray(table.x.astype(">f8")), table.y.astype(str), table.x),
         (table.x.astype(np.float16), table.y.astype("S2"), table.x.astype(np.float16)),
