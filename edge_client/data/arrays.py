@@ -17,7 +17,7 @@ from ...core.notices import notice
 from .table import Array, Indexed, Table, UnreadableError
 
 _LOADED_BYTES = 1 << 20
-_NAMES = ("x", "y", "is_test", "device")
+_NAMES = ("x", "y", "is_test", "device", "held_out_in_whole")
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 
 

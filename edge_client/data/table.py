@@ -42,7 +42,7 @@ class Table:
 
     The fields after `source` are for readers of files. With `labels`, y holds places in that list, and with
     `device_names`, so does `device`. `held_out` is the split to use for want of `is_test`. With `checked`,
-    a NaN in x is a missing value.
+    a NaN in x is a missing value. `held_out_in_whole` is the split of a larger table, from which a kit's rows were cut.
     """
 
     x: Indexed
@@ -53,6 +53,7 @@ class Table:
     labels: tuple[str, ...] = field(default=(), kw_only=True)
     device_names: tuple[str, ...] = field(default=(), kw_only=True)
     held_out: Array | None = field(default=None, kw_only=True)
+    held_out_in_whole: Array | None = field(default=None, kw_only=True)
     checked: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -67,7 +68,7 @@ class Table:
                 f"x in {self.source} holds {self.x.dtype}, not numbers. Save it as float32.",
                 notice=notice("unreadable file"),
             )
-        for name in ("y", "is_test", "device"):
+        for name in ("y", "is_test", "device", "held_out_in_whole"):
             column = getattr(self, name)
             if column is not None and column.shape[:1] != self.x.shape[:1]:
                 raise UserError(

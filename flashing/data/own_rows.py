@@ -29,6 +29,15 @@ def arrays_read(table: Table, stored: Collection[str]) -> dict[str, Indexed]:
     return {name: values for name, values in fields.items() if name in stored and hasattr(values, "dtype")}
 
 
+def split_of_whole(table: Table) -> dict[str, Indexed]:
+    """The array, if one is needed, by which a device's own rows are held out as in a simulation of all of them."""
+    if table.device is None or table.is_test is not None:
+        return {}
+    held_out = np.zeros(len(table.x), bool)
+    held_out[table.split()[1]] = True
+    return {"held_out_in_whole": held_out}
+
+
 def write_npy(values: Indexed, rows: Array, file: IO[bytes]) -> None:
     """A piece at a time, since the array may be larger than memory."""
     if values.dtype.kind in "SU":  # made afresh, or its width would be that of the others' longest text

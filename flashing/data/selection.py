@@ -112,7 +112,7 @@ def _npz(source: Path, name: str, scratch: Path) -> DeviceData:
     arrays = own_rows.arrays_read(table, [member.filename.removesuffix(".npy").lower() for member in members])
     if table.device is None and len(arrays) == len(members):
         return DeviceData(source.name, {source.name: source})
-    copy = scratch / source.name
+    copy, arrays = scratch / source.name, arrays | own_rows.split_of_whole(table)
     own_rows.write_npz(arrays, _rows_of(table, name, source), copy, compression=members[0].compress_type)
     return DeviceData(source.name, {source.name: copy}, is_cut=table.device is not None)
 
@@ -129,6 +129,9 @@ def _npy(source: Path, files: list[Path], name: str, scratch: Path) -> DeviceDat
             with (content := scratch / content.name).open("wb") as file:
                 own_rows.write_npy(values, rows, file)
         shipped[_name_in_kit(stored[array], folder)] = content
+    for array, values in own_rows.split_of_whole(table).items():
+        np.save(content := scratch / f"{array}.npy", values[rows])
+        shipped[_name_in_kit(folder / content.name, folder)] = content
     return DeviceData(folder.name, shipped, is_cut=table.device is not None)
 
 

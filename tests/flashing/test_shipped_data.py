@@ -173,3 +173,14 @@ def test_the_command_names_the_data_that_it_ships(tmp_path, fleet, target):
     assert f"with only the rows of bob: {tmp_path.name}/room.csv\n" in result.stdout, result
     (file,) = (path for path in (tmp_path / "kit/data").rglob("*") if path.is_file())
     assert file.read_text() == "device,a,label\nbob,2,1\n"
+
+
+@pytest.mark.parametrize("stride", [8, 32])
+def test_a_devices_own_rows_are_held_out_as_in_a_simulation_of_all(shipped, folder, stride, tmp_path):
+    recordings = np.random.default_rng(0).normal(size=(23, 160))
+    x = np.lib.stride_tricks.sliding_window_view(recordings, 32, axis=1)[:, ::stride].reshape(-1, 32)
+    device = np.repeat(np.resize(["alice", "bob", "bob"], 23), len(x) // 23)
+    np.savez(folder / "all.npz", x=x, y=np.zeros(len(x)), device=device)
+    (tmp_path / "own.npz").write_bytes(shipped({}, "all.npz")["all.npz"])
+    own, held_out = read_table(tmp_path / "own.npz"), read_table(folder / "all.npz").split()[1]
+    assert own.x[own.split()[1]].tolist() == x[held_out[device[held_out] == "bob"]].tolist() != []

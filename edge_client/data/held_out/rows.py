@@ -37,14 +37,14 @@ class RowSplitter:
     def _sides(self, table: Table) -> Array:
         """For each row, 0 to train on it, 1 to hold it out, or UNUSED."""
         keys, edges = self._keys(table), Edges(table.x, self._cache)
+        chains, in_whole = edges.chains(), table.held_out_in_whole
         if self._cache.inherited_run is not None and not len(self._rows):
-            by_place = np.arange(len(keys))
-            trained = ~is_held_out(by_place)
-            self._rows.add(keys[trained], by_place[trained])
-            self._remember_edges(edges, trained, TRAINED_NUMBER)
+            self._note_inherited(keys, edges, in_whole, overlap=chains is not None)
         numbers, new = self._number(keys)
         held = is_held_out(numbers)
-        if chains := edges.chains():
+        if in_whole is not None:
+            held[new] = in_whole[new]
+        elif chains:
             held[new] = _by_chains(chains, table)[new]
         self._follow_earlier_windows(edges, held, new)
         unused = _part(edges, chains, held, new) if chains else np.zeros(len(keys), bool)
@@ -61,6 +61,15 @@ class RowSplitter:
             reason = "it has too few rows" if few else "all rows repeat or overlap rows that are or were trained on"
             explain_none_held_out(table.source, reason)
         return np.where(unused, np.uint8(UNUSED), held)
+
+    def _note_inherited(self, keys: Keys, edges: Edges, in_whole: Array | None, *, overlap: bool) -> None:
+        """The run began under a version that went by each row's place alone, and kept no record."""
+        numbers = np.arange(len(keys))
+        if in_whole is not None:  # their places are lost, but gave this same split unless rows overlap
+            numbers = np.where(in_whole.astype(bool) & (not overlap), HELD_OUT_NUMBER, TRAINED_NUMBER)
+        trained = ~is_held_out(numbers)
+        self._rows.add(keys[trained], numbers[trained])
+        self._remember_edges(edges, trained, TRAINED_NUMBER)
 
     def _keys(self, table: Table) -> Keys:
         keys = np.empty(len(table.x), np.uint64)
