@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1  # part of every file's name. Raise it when records, keys or the meaning of a cell change
 _PIECE_BYTES = 1 << 19
 _SPARED_BYTES = 64 << 20  # of the card, for the model and for whatever writes the logs
-_SKIPPED_BYTES = 4096  # reading this much in vain costs less than another call
+_SKIPPED_BYTES = 128  # between two wanted records, this much is read in vain to save a call
 
 
 class Cache:
@@ -135,7 +135,8 @@ class Records:
         if not self.stored:
             return np.frombuffer(self._rest, self.dtype)[field][numbers]
         wanted, inverse = np.unique(numbers, return_inverse=True)
-        starts = np.flatnonzero(np.diff(wanted, prepend=-_SKIPPED_BYTES - 1) * self.dtype.itemsize > _SKIPPED_BYTES)
+        skipped_bytes = (np.diff(wanted, prepend=-_SKIPPED_BYTES) - 1) * self.dtype.itemsize
+        starts = np.flatnonzero(skipped_bytes > _SKIPPED_BYTES)
         counts = np.diff(starts, append=len(wanted))
         firsts, ends = wanted[starts], wanted[starts + counts - 1] + 1
         places = wanted + np.repeat(np.cumsum(ends - firsts) - ends, counts)
