@@ -4,11 +4,17 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 
+import numpy as np
+
 from ..aggregator.store.data_digest import arrays_digest
 from ..aggregator.store.database import Store
 from ..aggregator.store.history import History
 from ..core.errors import UserError
-from ..edge_client.data.table import Dataset
+from ..core.files import PathLike
+from ..edge_client.data.cache import Cache
+from ..edge_client.data.held_out.rows import RowSplitter
+from ..edge_client.data.source import Source
+from ..edge_client.data.table import Dataset, Table
 from ..edge_client.trainer import Trainer
 from .splits import Split
 
@@ -26,6 +32,18 @@ def check_same_rows(store: Store, digest: str, dealing: Split, shares: Mapping[s
                 "or the same data to resume it."
             )
     facts.split, facts.data_digest = asdict(dealing), digest
+
+
+def check_never_trained_on(store: Store, data: PathLike | Table, label: str | None, rows: Dataset) -> None:
+    """A run from 0.1.0, which has no digest, held rows out by their places, even if they overlapped others."""
+    if store.round and not store.facts.data_digest:
+        cache = Cache(inherited_run=0)
+        untouched = RowSplitter(cache).split(Source(data, rows.form, label, cache).read()).split()[1]
+        if not np.isin(rows.test, untouched).all():
+            raise UserError(
+                f"{store.folder} was begun by edgemapo 0.1.0, which trained on samples of rows that are now held out. "
+                "Its scores would be too high. Give a new --out to start afresh."
+            )
 
 
 def altered_digest(shares: Iterable[Dataset], whole: Dataset) -> str:

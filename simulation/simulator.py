@@ -20,7 +20,7 @@ from ..edge_client.data.source import read_table
 from ..edge_client.data.table import Dataset, Table, prepare
 from ..edge_client.trainer import Trainer
 from .baselines import run_baselines
-from .identity import altered_digest, check_same_rows
+from .identity import altered_digest, check_never_trained_on, check_same_rows
 from .network import AlterUpdate, Duration, Network, SimulatedDevice
 from .splits import Split
 
@@ -89,6 +89,7 @@ def simulate(
         if alter_data:
             shares = {name: alter_data(name, share) for name, share in shares.items()}
             digest += altered_digest(shares.values(), rows)
+        check_never_trained_on(store, data, label, rows)
         check_same_rows(store, digest, dealing, shares)
         if store.settings.min_devices > len(shares):
             raise UserError(f"There are {len(shares)} devices. Lower min_devices.")

@@ -48,7 +48,7 @@ class LocalWorkspace:
         self._unattended, self._one_run, self._on_step = unattended, one_run, on_step
         self._comfort = Comfort(options)
         self._run: int | None = None
-        self._inherited_run = _inherited_run(state.folder)
+        self._inherited_run = inherited_run(state.folder)
         self.begin_download, self.end_download = state.begin_download, state.end_download
         self.switch, self.usage = meter.switch, meter.usage
 
@@ -98,7 +98,7 @@ class LocalWorkspace:
         return DeclinedError(str(error)) if self._unattended else error
 
 
-def _inherited_run(state: Path) -> int | None:
+def inherited_run(state: Path) -> int | None:
     """The run, if any, that the folder held when a client first kept a record of held-out rows there."""
     note = state / CACHE_FOLDER / "begun.json"
     with suppress(OSError, ValueError, KeyError, TypeError):

@@ -1,15 +1,19 @@
 """Runs that the release began go on, and end on the model on which the release itself ends them."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 
+import numpy as np
 import pytest
 from released.processor import processor_kind
 
 import edgemapo
 from edgemapo.core.method.replay import digest
+from edgemapo.edge_client.service.workspace import inherited_run
+from edgemapo.edge_client.state import stored_run
 from support.processes import program
 
 DEVICES = ("ann", "bo")
@@ -65,3 +69,22 @@ def test_a_simulation_resumes(released, expected):
         edgemapo.simulate(bundle, data, run, rounds=8)
     result = edgemapo.simulate(bundle, data, run, rounds=8, devices=4, split="iid")
     assert_same_end(result, expected["simulation-resumed"], recorded_on=expected["processor"])
+
+
+def test_a_simulation_is_not_scored_on_what_the_release_trained_on(released):
+    """The release held out every fifth row or so, which leaks if the rows are overlapping windows."""
+    x = np.lib.stride_tricks.sliding_window_view(np.random.default_rng(0).normal(size=2000), 12)
+    data = edgemapo.Table(x, np.arange(len(x)) % 3)
+    with pytest.raises(edgemapo.UserError, match="trained on samples of rows that are now held out"):
+        edgemapo.simulate(released / "model.bundle", data, released / "simulation", rounds=8, devices=4, split="iid")
+
+
+def test_a_device_knows_which_run_the_release_began(released):
+    from_release = stored_run(state := released / "state-ann").run
+    assert inherited_run(state) == from_release
+    (state / "state.json").unlink()
+    assert inherited_run(state) == from_release
+    (fresh := released / "fresh").mkdir()
+    assert inherited_run(fresh) is None
+    shutil.copy(released / "state-bo/state.json", fresh)
+    assert inherited_run(fresh) is None
