@@ -252,6 +252,7 @@ class Device:
         with self._reading_data():
             data = self._workspace.dataset(trainer.bundle.manifest.rows)
             self._findings.now_using(data)
+            _ = data.screened  # now, so that what it finds is told on joining, even if the device is never sampled
         return data
 
     @contextmanager

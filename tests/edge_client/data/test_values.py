@@ -200,7 +200,8 @@ def test_the_report_names_faulty_devices_and_columns_in_a_simulation_too(age, ro
             ("bo", "missing marker"),
             ("cy", "out of range"),
         ]
-        assert all("the column 'temp'" in each["detail"] for each in events)
+        assert all("the column 'temp'" in each["detail"] and each["round"] == 0 for each in events)
+        assert "refused duplicate" not in result["events"]
         assert result["devices"]["ann"]["accuracy"] > 0.9
 
 
