@@ -191,7 +191,8 @@ class Device:
             kind = "other protocol" if error.reason == "version" else "message refused"
             self._log_refusal(kind, f"Refused a message from the aggregator: {error}.")
         if self._findings.notices != self._reported_findings:
-            self._report()
+            # Under the stamp of what was just answered, this cannot be taken for a request to be invited again.
+            self._report(self._answer.stamp if self._answer else None)
         self._wait()
 
     def _wait(self) -> None:
@@ -249,22 +250,11 @@ class Device:
             self._decline(error, now)
 
     def _dataset(self, trainer: Trainer) -> Dataset:
-        with self._reading_data():
+        with self._findings.reading():
             data = self._workspace.dataset(trainer.bundle.manifest.rows)
             self._findings.now_using(data)
             _ = data.screened  # now, so that what it finds is told on joining, even if the device is never sampled
         return data
-
-    @contextmanager
-    def _reading_data(self) -> Iterator[None]:
-        """Keep what the readers warn of, and blame the data for an obstacle that has no notice."""
-        with notices.collecting() as found:
-            try:
-                yield
-            except DeclinedError as error:
-                error.notice = notices.notice_of(error, otherwise="unusable data")
-                raise
-        self._findings.add(found)
 
     def _on_announcement(self, run: Announcement, now: float) -> None:
         if run != self._run:
@@ -376,7 +366,7 @@ class Device:
             model.invalidate()
             self._report()
         else:
-            with self._reading_data():
+            with self._findings.reading():
                 self._answer = self._work(invitation)
             self._send(self._answer)
 

@@ -1,9 +1,11 @@
 """What is amiss in a device's present data, kept so that every run hears of it."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..core import notices
+from ..core.errors import DeclinedError
 from ..core.protocol.messages import MOST_NOTICES, Notice
 from .data.table import Dataset
 
@@ -22,6 +24,14 @@ class Findings:
         if not self._dataset or self._dataset() is not dataset:
             self._dataset, self._notices = weakref.ref(dataset), {}
 
-    def add(self, found: Iterable[Notice]) -> None:
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Keep what the readers warn of, and blame the data for an obstacle that has no notice."""
+        with notices.collecting() as found:
+            try:
+                yield
+            except DeclinedError as error:
+                error.notice = notices.notice_of(error, otherwise="unusable data")
+                raise
         for notice in filter(notices.concerns_data, map(notices.checked, found)):
             self._notices[notices.subject(notice)] = notice

@@ -51,10 +51,13 @@ def default_state_folder(name: str) -> Path:
 
 
 def latest_trouble(folder: Path) -> str:
-    """The first line of the last few warnings and crashes in a state folder's log. They may quote the data."""
+    """The last few warnings and crashes in a state folder's log, one of each heading. They may quote the data."""
     text = "\n".join(file_text(folder / name) for name in ("client.log.1", "client.log"))
-    entries = re.findall(r"(?m)^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (?!Started edgemapo).*", text)
-    return "\n".join(entries[-_ENTRIES_SHOWN:])
+    latest: dict[str, str] = {}
+    for entry in re.finditer(r"(?m)^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (?!Started edgemapo)([^:\n]*).*", text):
+        latest.pop(entry[1], None)
+        latest[entry[1]] = entry[0]
+    return "\n".join(list(latest.values())[-_ENTRIES_SHOWN:])
 
 
 class _LogFile(RotatingFileHandler):

@@ -116,6 +116,12 @@ def test_no_file_in_the_state_folder_reaches_a_message(tmp_path):
     assert latest_trouble(tmp_path).splitlines()[-1].endswith(f"A cell holds {CANARY}.")
 
 
+def test_a_repeated_warning_does_not_hide_the_others_from_doctor(tmp_path):
+    lines = ["Sitting out: no rows", *(f"Retrying the broker: attempt {count}" for count in range(9))]
+    (tmp_path / "client.log").write_text("".join(f"2027-01-01 09:00:00 {line}\n" for line in lines))
+    assert [entry[20:] for entry in latest_trouble(tmp_path).splitlines()] == [lines[0], lines[-1]]
+
+
 @pytest.mark.parametrize(
     ("verdict", "kind"),
     [("oom-kill KILL", "killed for memory"), ("watchdog ABRT", "killed by watchdog"), ("", "killed")],

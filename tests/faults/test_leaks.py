@@ -82,6 +82,7 @@ def test_no_cell_label_header_name_or_crash_crosses_the_wire(csv_bundle, mosquit
         ]:
             write(text)
             until(lambda logged=logged: logged in (card / "client.log").read_text(), 60)
+        until(lambda: "missing column" in trial.aggregator.log.read_text())
         client.send_signal(signal.SIGABRT)
         client.wait()
         assert start().wait(60) == 1  # with someone to read it, bad data ends the client
@@ -101,7 +102,7 @@ def test_no_cell_label_header_name_or_crash_crosses_the_wire(csv_bundle, mosquit
 def test_a_finding_is_one_event_in_each_run_and_ends_with_its_data(csv_bundle, tmp_path):
     (file := tmp_path / "room.csv").write_text(HEADER + "1.5,-9999,on\n" * 26 + LINES)
     with Conversation(tmp_path, csv_bundle, ["ann"], table=file) as talk:
-        talk.run()
+        assert "refused duplicate" not in talk.run()["events"]
         talk.folder = tmp_path / "second"
         talk.start_aggregator()
         talk.run(to_round=2)
