@@ -28,8 +28,10 @@ BOOT_FILES = {
     "user-data": "#cloud-config\n",
 }
 ROOT_FILES = {
+    # On a busy machine, the emulated udev takes longer to find a partition than systemd would wait.
     "etc/fstab": (
-        f"PARTUUID={DISK_ID}-01 /boot/firmware vfat defaults 0 0\nPARTUUID={DISK_ID}-02 / ext4 defaults,noatime 0 0\n"
+        f"PARTUUID={DISK_ID}-01 /boot/firmware vfat defaults,x-systemd.device-timeout=0 0 0\n"
+        f"PARTUUID={DISK_ID}-02 / ext4 defaults,noatime 0 0\n"
     ),
     "etc/hostname": "raspberrypi\n",
     "etc/machine-id": "",
@@ -82,7 +84,8 @@ def build_image(folder, boot_files=BOOT_FILES):
     shutil.copy(kernel, boot / "kernel8.img")
     write_files(root, ROOT_FILES)
     (root / "usr/bin/nc").symlink_to("nc.openbsd")
-    (root / "etc/systemd/system/getty.target").symlink_to("/dev/null")
+    for unit in ("getty.target", "systemd-hwdb-update.service"):  # the second is slow, and done in a real image
+        (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
     shutil.copy(min(root.glob("usr/share/ca-certificates/*/*.crt")), root / "etc/ssl/certs/ca-certificates.crt")
     version = kernel.name.removeprefix("vmlinuz-")
     call("qemu-aarch64-static", "-L", root, "-0", "depmod", root / "usr/bin/kmod", "-b", root, version)
