@@ -242,9 +242,14 @@ def as_text(values: Array) -> list[str]:
     return [value.decode() if isinstance(value, bytes) else str(value) for value in values.tolist()]
 
 
+def _unique(values: Array) -> Array:
+    """Without the counts, NumPy would import numpy.ma, which takes 6 MiB."""
+    return np.unique(values, return_counts=True)[0]
+
+
 def _distinct(values: Indexed, names: tuple[str, ...]) -> tuple[list[str], Array]:
     """It goes a piece at a time, and gives the smallest type: a log may have millions of rows."""
-    found = np.unique(np.concatenate([np.unique(piece) for _, piece in pieces(values)]))
+    found = _unique(np.concatenate([_unique(piece) for _, piece in pieces(values)]))
     kind = np.min_scalar_type(len(found))
     which = np.concatenate([np.searchsorted(found, piece.ravel()).astype(kind) for _, piece in pieces(values)])
     return [names[place] for place in found] if names else as_text(found), which

@@ -138,7 +138,7 @@ class Stacked:
     def _take(self, rows: Array, field: str, shape: tuple[int, ...]) -> Array:
         found = np.empty((len(rows), *shape), self.dtype)
         which = np.searchsorted(self._firsts, rows, "right") - 1
-        for number in np.unique(which).tolist():
+        for number in set(which.tolist()):
             here = which == number
             found[here] = self._series[number].take(rows[here] - self._firsts[number], field, shape[0])
         return found

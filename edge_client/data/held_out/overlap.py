@@ -125,7 +125,8 @@ def _possible_axes(x: Indexed) -> list[_Axis]:
 def _walk(successor: Array, shift: Array) -> tuple[Array, Array]:
     """Each row's chain, named by a row of it, and its start in that chain."""
     chain, start = np.full(len(successor), -1), np.zeros(len(successor), np.int64)
-    followed = np.isin(np.arange(len(successor)), successor)
+    followed = np.zeros(len(successor), bool)
+    followed[successor[successor >= 0]] = True
     for first in np.argsort(followed, kind="stable").tolist():
         row, place, path = first, 0, []
         while row >= 0 and chain[row] < 0:

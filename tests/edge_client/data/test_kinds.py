@@ -22,7 +22,7 @@ data = LocalRows("ann", sys.argv[1]).dataset(Rows((4096,), ("0", "1")))
 x, y = np.empty((32, 4096), "f"), np.empty(32, int)
 for rows in np.arange(len(data.x))[::-1].reshape(-1, 32):
     data.fill(rows, x, y)
-print(peak() - before, {"PIL", "edgemapo.edge_client.data.csv.logs"} & set(sys.modules) or "")
+print(peak() - before, {"PIL", "numpy.ma", "edgemapo.edge_client.data.csv.logs"} & set(sys.modules) or "")
 """
 
 
