@@ -15,6 +15,7 @@ The rules:
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import BinaryIO, NamedTuple, Protocol
 
 from ..core import notices
@@ -53,6 +54,7 @@ from .trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+_MOST_SCORED_ROWS = 50_000  # enough for an accuracy within half a point, and few enough to score before a deadline
 HEARTBEAT_S = 60.0
 _UNANSWERED_S = 5.0
 _REVIEW_S = 5.0
@@ -382,7 +384,7 @@ class Device:
             return Profile(stamp, self._workspace.usage(), json=measured)
         data = self._dataset(trainer)
         if stamp.phase == Phase.EVALUATE:
-            scored = trainer.score(data)
+            scored = trainer.score(replace(data, test=data.test[:: 1 + len(data.test) // _MOST_SCORED_ROWS]))
             return Score(stamp, self._workspace.usage(), rows=scored.rows, loss=scored.loss, tallies=scored.tallies)
         if stamp.phase not in (Phase.PROBE, Phase.TRAIN) or not training or training.steps < 1:
             raise PeerError("malformed", "the invitation asks for nothing that we know")

@@ -42,6 +42,7 @@ _ABOUT_THE_DEVICE = {
     "started": "Started.",
     "warning": "It logged a warning.",
     "error": "It met an error.",
+    "unheard": "It got no answer to what it published. Check the broker's access rules.",
     "crashed": "Crashed.",
     "killed": "It was killed, or the power was cut.",
     "killed for memory": "It was killed for lack of memory.",

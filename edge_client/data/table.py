@@ -179,13 +179,17 @@ def _scaled(x: Array, rows: Rows, divisor: int) -> Array:
     return scaled
 
 
-def prepare(table: Table, rows: Rows) -> Dataset:
+def check_shape(table: Table, rows: Rows) -> None:
     if squeezed(table.x.shape[1:]) != squeezed(rows.shape):
         raise UserError(
             f"Rows of x in {table.source} have shape {table.x.shape[1:]}, and the model takes {rows.shape}. "
             "Reshape them, or export the model with this data.",
             notice=notice("wrong shape"),
         )
+
+
+def prepare(table: Table, rows: Rows) -> Dataset:
+    check_shape(table, rows)
     if rows.dtype == "int64":
         check_tokens(table.x, rows.tokens, f"x in {table.source}")
     elif not table.checked:

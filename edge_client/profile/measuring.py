@@ -52,6 +52,7 @@ def profile(
         held = {f"{part}_bytes": computed[part] for part in ("weights", "a", "b")}
         rest = runtime and max(0, measured["peak_rss_bytes"] - runtime - sum(held.values()))
         cases.append(Case(name, layout and layout.k, **measured, **held, activations_bytes=rest))
+    moving = sum(tensor.size for tensor in manifest.tensors if tensor.role != "frozen")
     return {
         "model": manifest.name,
         "parameters": manifest.parameters,
@@ -60,7 +61,7 @@ def profile(
         "pytorch": pytorch,
         "cases": [case._asdict() for case in cases],
         "skipped": skipped,
-        "verdicts": [verdict._asdict() for verdict in verdicts(cases, manifest.weight_count)],
+        "verdicts": [verdict._asdict() for verdict in verdicts(cases, moving)],
     }
 
 

@@ -7,6 +7,7 @@ from ...core.mqtt.address import down_topic, up_topic
 from ...core.mqtt.inbox import Connection, Delivery
 from ...core.mqtt.link import Link
 from ...core.mqtt.rights import may_publish
+from ...core.notices import notice, warn
 from ...core.protocol import messages
 
 log = logging.getLogger(__name__)
@@ -71,5 +72,7 @@ class EchoWatch:
         allowed = may_publish(self._link.address, self._link.host, self._ping.request)
         told, self._explanation = self._explanation, self._ping.explain_silence(allowed)
         if self._explanation != told:
-            # With the right to publish, this is most likely a device that waits for its next run.
-            log.log(logging.INFO if allowed else logging.WARNING, "%s", self._explanation)
+            if allowed:  # most likely a device that waits for its next run
+                log.info("%s", self._explanation)
+            else:
+                warn(log, notice("unheard"), "%s", self._explanation)

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import pytest
 
 from edgemapo.aggregator.serve import serve
 from edgemapo.core.errors import DeclinedError
+from edgemapo.core.protocol.messages import Score
 from edgemapo.edge_client.meters.memory import available_bytes
 from edgemapo.edge_client.meters.sensors import Condition
 from edgemapo.edge_client.service.kit import Options
 from edgemapo.edge_client.service.limits import Comfort, check_memory
 from support.conversation import Conversation, digests
+from support.task import blobs
 
 
 def test_a_device_over_its_budget_declines_before_it_fetches(mosquitto, bundle, data_file, processes, tmp_path):
@@ -64,3 +68,10 @@ def test_a_hot_fleet_says_so_and_goes_on_when_it_has_cooled(bundle, tmp_path):
         assert "Too hot: 90" in talk.aggregator.switchboard.members["ann"].reason
         result = talk.run()
     assert result["rounds"] == 6 and digests(result) == {result["model_digest"]}
+
+
+def test_a_device_with_very_many_held_out_rows_scores_an_even_sample(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr("edgemapo.edge_client.device._MOST_SCORED_ROWS", 40)
+    with Conversation(tmp_path, bundle, names=["ann"], table=replace(blobs(), device=None), rounds=1) as talk:
+        talk.run()
+    assert [score.rows for score in talk.sent("ann", Score)] == [38]  # every fourth of 150
