@@ -132,10 +132,14 @@ def resolve(bundle: Bundle, chosen: dict[str, Any], stored: dict[str, Any] | Non
         settings = parse(Settings, (stored or PRESETS[preset]) | chosen)
     except ValueError as error:
         raise UserError(f"Bad setting: {error}.") from None
+    # A pace and a rate are sizes of plain steps, so whoever gives one means those. So does the preset fedeba.
+    plain = not stored and "layout" not in chosen and {"pace", "rate"} & (PRESETS[preset] | chosen).keys()
+    if plain and settings.layout == "default" and "segments" in bundle.manifest.layouts:
+        settings = dataclasses.replace(settings, layout="segments")
     layout = _sized(bundle, settings.layout, settings.k)
     if stored and layout != stored["layout"]:
         raise UserError(f"This run began with layout {stored['layout']}, not {layout}. Keep it, or give a new --out.")
-    if settings.pace and not bundle.layout(layout).blocks[0].stride:
+    if settings.pace and not (bundle.layout(layout).blocks[0].stride or bundle.layout(layout).is_whitened):
         raise UserError(f"The layout {layout} has one block, and a pace needs one for each tensor. Give --pace 0.")
     return dataclasses.replace(settings, layout=layout, rate=settings.rate or bundle.manifest.rates[layout])
 

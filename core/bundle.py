@@ -23,7 +23,7 @@ from .method.seeds import Floats
 from .protocol.schema import parse
 from .rows import Rows
 
-FORMAT = 1
+FORMAT = 2  # only a bundle with a whitened layout needs it. The others are written as 1, which 0.1.0 reads
 MAX_WEIGHTS = 1 << 29
 MAX_MANIFEST_BYTES = 16 << 20
 MAX_GRAPH_BYTES = 256 << 20
@@ -130,9 +130,9 @@ class Bundle:
             raise UserError(f"There is no bundle at {path}. Make one with `edgemapo export`.")
         with self._member(_MANIFEST, MAX_MANIFEST_BYTES) as file:
             plain = json.loads(_whole(file))
-            if isinstance(plain, dict) and plain.get("format") != FORMAT:
+            if isinstance(plain, dict) and plain.get("format") not in (1, FORMAT):
                 raise UserError(
-                    f"{path} has bundle format {plain.get('format')}, and this edgemapo reads {FORMAT}. "
+                    f"{path} has bundle format {plain.get('format')}, and this edgemapo reads up to {FORMAT}. "
                     "Upgrade edgemapo."
                 )
             self.manifest = parse(Manifest, plain)
@@ -212,6 +212,10 @@ def is_bundle(path: Path) -> bool:
 def write_bundle(path: Path, manifest: Manifest, weights: Floats, graphs: Mapping[str, bytes]) -> None:
     """`graphs` is keyed by `graph_member`. The same content gives the same file."""
     plain = dataclasses.asdict(manifest)
+    if not any(layout.is_whitened for layout in manifest.layouts.values()):
+        plain["format"] = 1
+        for block in (block for layout in plain["layouts"].values() for block in layout["blocks"]):
+            del block["rank"]
     sample = json.dumps({key: plain["rows"].pop(key) for key in _SAMPLE_FIELDS})
     members = {_SAMPLE: sample.encode(), **graphs, _WEIGHTS: weights.view(np.uint8).data}
     sums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}

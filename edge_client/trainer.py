@@ -13,12 +13,21 @@ from ..core.method.seeds import Floats
 from ..core.protocol.messages import ClassCounts, Training
 from .data.table import Array, Dataset
 from .engine.loading import Graph, load_graph
+from .whitening import Whitener
 
 
 class Trained(NamedTuple):
     b: Floats
     loss: float
     loss_before: float
+
+
+class Differentiated(NamedTuple):
+    """A batch's mean loss, its gradient (k,) by B, and for each block with a rank the mean z z^T (r, r) of z = A x."""
+
+    loss: float
+    gradient: Floats
+    moments: list[Floats]
 
 
 class Batch(NamedTuple):
@@ -55,15 +64,25 @@ def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[
 
 
 def _step(
-    gradient: Floats, b: Floats, *, layout: Layout, training: Training, rates: Floats, guide: Floats | None
+    found: Differentiated,
+    b: Floats,
+    *,
+    layout: Layout,
+    training: Training,
+    whitener: Whitener | None,
+    guide: Floats | None,
 ) -> Floats:
-    """What one step of descent subtracts from B. All are (k,), and `gradient` is overwritten to save memory."""
+    """What one step of descent subtracts from B (k,). The gradient is overwritten to save memory."""
+    gradient = found.gradient
     if training.proximal:  # FedProx: the gradient of mu / 2 * |B x A|^2
         blocks = (part.block for part in layout.parts)
         gradient += b * layout.repeat(
             [training.proximal * block.s if block.role == "trained" else 0 for block in blocks]
         )
-    step = np.multiply(gradient, rates, out=gradient)
+    if whitener:
+        step = whitener.step(gradient, loss=found.loss, moments=found.moments, rate=training.rate)
+    else:
+        step = np.multiply(gradient, layout.per_segment(trained=training.rate, statistics=1, scaled=True), out=gradient)
     if guide is not None:
         step -= layout.per_segment(trained=training.alpha, statistics=0) * (step + guide)
     if training.clip and (length := layout.norm(step)) > training.clip:
@@ -98,21 +117,25 @@ class Trainer:
 
     def gradient(
         self, data: Dataset, rows: Array, a: Floats, b: Floats, *key: object, shift: Floats | None = None
-    ) -> tuple[float, Floats]:
-        """The mean loss of at most one batch of `rows` at weights + B x A, and its gradient (k,) by B.
+    ) -> Differentiated:
+        """Of at most one batch of `rows`, at weights + B x A.
 
         `key` seeds any dropout. `shift` (classes,) is added to the scores.
         """
         graph, size = self.load(self._layout_name), self.bundle.manifest.graph_rows
         if len(rows) <= size:
-            loss, gradient = graph([*self._tensors, a, b, *self.batch(data, rows), *self.extras(*key, shift=shift)])
-            return loss.item(), gradient
-        mean_loss, mean = 0.0, np.zeros_like(b)
+            loss, gradient, *moments = graph(
+                [*self._tensors, a, b, *self.batch(data, rows), *self.extras(*key, shift=shift)]
+            )
+            return Differentiated(loss.item(), gradient, moments)
+        loss, gradient = 0.0, np.zeros_like(b)
+        moments = [np.zeros((block.rank, block.rank), np.float32) for block in self.layout.blocks if block.rank]
         for first in range(0, len(rows), size):
-            loss, gradient = self.gradient(data, part := rows[first : first + size], a, b, *key, first, shift=shift)
-            mean_loss += loss * len(part) / len(rows)
-            mean += gradient * (len(part) / len(rows))
-        return mean_loss, mean
+            found = self.gradient(data, part := rows[first : first + size], a, b, *key, first, shift=shift)
+            loss += found.loss * len(part) / len(rows)
+            for total, each in zip([gradient, *moments], [found.gradient, *found.moments], strict=True):
+                total += each * (len(part) / len(rows))
+        return Differentiated(loss, gradient, moments)
 
     def train(
         self, data: Dataset, training: Training, seed: int, round: int, name: str, *, stays_here: bool = False
@@ -124,7 +147,7 @@ class Trainer:
         """
         layout, steps, data = self.layout, training.steps, data.screened
         a, b = layout.expand(seed, training.draw), np.zeros(layout.k, np.float32)
-        rates = layout.per_segment(trained=training.rate, statistics=1, scaled=True)
+        whitener = Whitener(layout, coverage=self._coverage(data)) if layout.is_whitened else None
         guide = codec.decode(training.guide, layout) if training.guide else None
         shift = (
             self._log_prior(data) * training.logit_adjustment
@@ -138,11 +161,11 @@ class Trainer:
         withheld, seen = statistics.block.role == "statistics" and not stays_here, set[bytes]()
         with np.errstate(all="ignore"):  # the aggregator hears of divergence, and acts on it
             for index, rows in enumerate(drawn):
-                loss, gradient = self.gradient(data, rows, a, b, seed, round, name, index, shift=shift)
-                losses.append(loss)
+                found = self.gradient(data, rows, a, b, seed, round, name, index, shift=shift)
+                losses.append(found.loss)
                 if index == steps:
                     break
-                b -= _step(gradient, b, layout=layout, training=training, rates=rates, guide=guide)
+                b -= _step(found, b, layout=layout, training=training, whitener=whitener, guide=guide)
                 if withheld:  # by content, since a stuck sensor repeats one row
                     seen.update(xxhash.xxh3_64_digest(row.tobytes()) for row in self.batch(data, rows).x)
                     withheld = len(seen) < FEWEST_STATISTICS_ROWS
@@ -153,9 +176,16 @@ class Trainer:
 
     def _log_prior(self, data: Dataset) -> Floats:
         """(classes,) of this device's labels, smoothed. Added to the scores, it stops absent classes being unlearnt."""
-        labels = np.asarray(data.y[data.train[:: 1 + len(data.train) // 10_000]]).ravel().astype(np.int64)
-        counts = np.bincount(labels, minlength=len(self._no_shift)) + 1
+        counts = self._class_counts(data) + 1
         return np.log(counts / counts.sum()).astype(np.float32)
+
+    def _coverage(self, data: Dataset) -> float:
+        """The share of the classes that this device has."""
+        return float((self._class_counts(data) > 0).mean()) if self.bundle.manifest.rows.classes else 1.0
+
+    def _class_counts(self, data: Dataset) -> Array:
+        labels = np.asarray(data.y[data.train[:: 1 + len(data.train) // 10_000]]).ravel().astype(np.int64)
+        return np.bincount(labels, minlength=len(self._no_shift))
 
     def score(self, data: Dataset) -> Scored:
         manifest, data = self.bundle.manifest, data.screened

@@ -92,17 +92,22 @@ class Checker:
         for part in layout.parts:
             own = weights[part.weights]
             b[part.b] *= 0.05 * float(own[:: 1 + len(own) // 4096].abs().median() + 1e-3)
-            own += torch.outer(b[part.b], a[part.a]).flatten()[: len(own)]
+            products = part.block.products
+            b[part.b] /= products
+            own += (b[part.b].view(products, -1).T @ a[part.a].view(products, -1)).flatten()[: len(own)]
         pieces = weights.split([value.numel() for value in values])
         loss, gradients = self.differentiate(
             [piece.view(value.shape) for piece, value in zip(pieces, values, strict=True)]
         )
         flat = torch.cat([gradient.flatten() for gradient in gradients])
         padded = ((torch.nn.functional.pad(flat[p.weights], (0, -p.block.size % p.block.s)), p) for p in layout.parts)
-        expected = [gradient.view(part.block.k, -1) @ a[part.a] for gradient, part in padded]
+        expected = [
+            (a[part.a].view(-1, part.block.s) @ gradient.view(-1, part.block.s).T).flatten()
+            for gradient, part in padded
+        ]
         floor = 1e-4 * float(torch.cat(expected).norm())
         for graph in graphs:
-            ours, gradient = graph([*_arrays(*values, a, b), *self._batch()])
+            ours, gradient, *_ = graph([*_arrays(*values, a, b), *self._batch()])
             _compare("loss", ours, loss)
             for part, block in zip(layout.parts, expected, strict=True):
                 _compare("gradient", gradient[part.b], block, floor)

@@ -25,7 +25,9 @@ from .data_keywords import DataKeywords
 from .graphs import make_graphs, refusal
 from .onnx.memory import scratch_bytes
 from .projection import calibration, layouts
+from .projection.layer_inputs import uses
 from .sample.rows import describe
+from .tracing.joint_graph import joint_graph
 from .tracing.pure_module import Loss, PureModel
 from .user_model import build
 
@@ -55,6 +57,7 @@ def export(
     engines: Collection[str] | None = None,
     seed: int = 0,
     weight_bits: int | None = None,
+    whiten: bool = False,
     **reading: Unpack[DataKeywords],
 ) -> Bundle:
     """The work of `edgemapo.export_model`, which describes the arguments."""
@@ -69,6 +72,8 @@ def export(
         check_known(engine, ENGINES, "an engine")
     if "executorch" in engines and not find_spec("executorch"):
         raise UserError(f"ExecuTorch is not installed. {install_hint('executorch')}")
+    if whiten and loss:
+        raise UserError("A whitened step needs a loss whose least value is known. Leave out --whiten or --loss.")
     own_loss = find_function(loss, "loss") if isinstance(loss, str) else loss
     with _seeded_on_one_thread(seed):
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)
@@ -78,14 +83,24 @@ def export(
             pure_model = PureModel(module, x)
             if (slices := 1 if own_loss else pure_model.slices()) > 1:
                 pure_model, y = PureModel(module, x[: len(x) // slices]), y[: len(x) // slices]
-            offered = layouts.offered(pure_model.tensors, calibration.spreads(pure_model), k, sweep)
-            graphs = make_graphs(pure_model, y, rows, own_loss, offered, engines)
-            gradients = Checker(pure_model, y, rows, own_loss).differentiate(pure_model.values).gradients
+            joint = joint_graph(pure_model, y, rows, own_loss)
+            kinds = [use.kind for use in uses(joint).values()] if whiten else []
+            first = Checker(pure_model, y, rows, own_loss).differentiate(pure_model.values)
+            reach = calibration.reach(first.loss.item(), len(rows.classes))
+            offered = layouts.offered(
+                pure_model.tensors, calibration.spreads(pure_model), kinds, k=k, sweep=sweep, reach=reach
+            )
+            if whiten and not offered["default"].is_whitened:
+                raise UserError(
+                    "--whiten needs a Linear, convolutional or recurrent layer to train, and a k of at least one "
+                    "number for each of their rows. Raise --k, or leave out --whiten."
+                )
+            graphs = make_graphs(pure_model, joint, y, rows, own_loss, offered, engines)
         except UserError:
             raise
         except Exception as error:
             raise refusal(module, x, error, engines, bool(own_loss)) from error
-    rates = calibration.rates(offered, gradients, bool(rows.classes))
+    rates = calibration.rates(offered, first.gradients, bool(rows.classes))
     manifest = Manifest(
         name=name,
         rows=rows,

@@ -27,6 +27,7 @@ _BATCH = ["x", "y", "mask", "noise", "shift"]
 
 def make_graphs(
     model: PureModel,
+    joint: fx.GraphModule,
     y: Tensor,
     rows: Rows,
     loss: Loss | None,
@@ -46,10 +47,10 @@ def make_graphs(
         graphs.update({graph_member(engine, name): content for engine, content in made.items()})
         return [open_graph(content, engine) for engine, content in made.items()]
 
-    joint = joint_graph(model, y, rows, loss)
     for name, layout in offered.items():
         traced = training_graph(joint, model.tensors, layout)
-        checker.training(add(name, traced, ["a", "b", *_BATCH], ["loss", "gradient"]), layout)
+        moments = [f"moment{index}" for index, block in enumerate(layout.blocks) if block.rank]
+        checker.training(add(name, traced, ["a", "b", *_BATCH], ["loss", "gradient", *moments]), layout)
     for graph in add(INFERENCE, inference_graph(model, y, rows, loss), ["x", "y"], ["losses", "output"]):
         checker.inference(graph)
     for graph in add(PREDICT, prediction_graph(model), ["x"], ["output"]):
@@ -96,7 +97,8 @@ def refusal(module: nn.Module, x: Tensor, error: Exception, engines: Collection[
         try:
             probe = PureModel(_Probe(layer), given)
             offered = {"fedavg": layouts.dense(probe.tensors)}
-            make_graphs(probe, torch.zeros(len(given)), Rows(tuple(given.shape[1:])), None, offered, engines)
+            y, rows = torch.zeros(len(given)), Rows(tuple(given.shape[1:]))
+            make_graphs(probe, joint_graph(probe, y, rows, None), y, rows, None, offered, engines)
         except Exception as own:
             where, error = f"the layer {name} ({type(layer).__name__})", own
             break

@@ -83,7 +83,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def aggregate(self, updates: Updates, round: int) -> Mix:
-        """Combine the updates. The result is then scaled to the run's pace, coded and committed."""
+        """Combine the updates. The result is then scaled if the layout has a pace, coded and committed."""
 
     def needs_all_steps(self, device: str) -> bool:
         """Whether to wait for this device's full training even though it is slow."""

@@ -1,7 +1,9 @@
 """Step sizes that need no tuning.
 
-A round moves each block by a set fraction, the pace, of its weights' own size, however large or small the gradients
-are. The devices' rate follows, so that their steps are about as long as the aggregator's.
+In a whitened layout, devices find the length of their own steps, and the rate only warms them up and winds them down.
+
+In the others, a round moves each block by a set fraction, the pace, of its weights' own size, however large or small
+the gradients are. The devices' rate follows, so that their steps are about as long as the aggregator's.
 """
 
 import math
@@ -17,6 +19,7 @@ _MEMORY = 0.9  # of the running mean squares, a round
 _LONGEST_STEP = 2.0  # times the pace
 _FURTHEST = 8.0  # times the pace, that a device may go in a round
 _WARM_UP_ROUNDS = 5
+_WHITENED_WARM_UP_ROUNDS = 3
 _MOST_BOOST = 1e3  # of one block over the model as a whole
 _MOST_RATE = 30.0  # times the first
 _ENDLESS_ROUNDS = 200  # after which an endless run's steps shrink as 1 / sqrt(round)
@@ -71,6 +74,8 @@ class Pacer:
     def rate(self, round: int) -> float:
         settings = self._settings
         first = settings.rate * schedule(settings, round) * self.state.backoff
+        if self._layout.is_whitened:
+            return first * min(1, (round + 1) / _WHITENED_WARM_UP_ROUNDS)
         if not settings.pace or not any(self.state.squares):
             return first
         wanted = self._pace(round) * self._overall(self._strides**2) / settings.server_rate
@@ -83,7 +88,7 @@ class Pacer:
     def step(self, b: Floats, rate: float, round: int) -> Floats:
         """The mixed B (k,) as it is to be applied. Statistics are left as they are."""
         layout, settings = self._layout, self._settings
-        if not settings.pace:
+        if not settings.pace or layout.is_whitened:
             return b * layout.per_segment(settings.server_rate, 1)
         squares = layout.mean_squares(b) / rate**2
         running = _MEMORY * np.array(self.state.squares) + (1 - _MEMORY) * squares if self.state.squares else squares

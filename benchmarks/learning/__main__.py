@@ -43,7 +43,7 @@ def _stored(cell: Cell) -> Result | None:
 
 
 def _trials(study: Study, method: Method) -> dict[float, Cell]:
-    settings = method.settings | {"rounds": study.tuning_rounds}
+    settings = method.settings | {"rounds": study.tuning_rounds or method.rounds}
     return {
         rate: Cell(method.task, settings | {"rate": rate}, 0, "validation", method.fault, evaluations=10, last=3)
         for rate in method.rates

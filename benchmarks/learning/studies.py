@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks.learning.tasks import WHITENED
+
 
 @dataclass(frozen=True)
 class Method:
@@ -25,7 +27,7 @@ class Study:
     seeds: tuple[int, ...] = (0, 1, 2)
     evaluations: int = 20
     last: int = 5
-    tuning_rounds: int = 200
+    tuning_rounds: int | None = 200  # None is as many as the method is run for
 
 
 OURS, FEDAVG, PAPER = "Defaults", "FedAvg", "Paper MAPO"
@@ -96,8 +98,21 @@ _OTHERS = [
     Method(OURS, task, rounds)
     for task, rounds in {"cnn-11k": 20, "shard": 20, "cnn-1.7m": 5, "mlp-27m": 3, "smartwatch": 20}.items()
 ]
+_WHITENED = [
+    Method(name, task + WHITENED, rounds, settings, rates if name == FEDAVG else ())
+    for task, rounds, rates in (
+        ("smartwatch", 60, (0.05, 0.1, 0.2)),
+        ("uci-har", 60, (0.1, 0.3, 0.6)),
+        ("shard", 200, _RATES),
+        ("cifar-cnn", 40, (0.02, 0.05, 0.1)),
+    )
+    for name, settings in (("Whitened", {}), (OURS, {"layout": "segments"}), (FEDAVG, _DENSE))
+]
 
 STUDIES = {
+    "whitened": Study(
+        _WHITENED, ("Task", "Accuracy", "Rounds to FedAvg's", "Of FedAvg's"), evaluations=10, last=2, tuning_rounds=None
+    ),
     "shard": Study(_SHARD, (*_FAIRNESS, "Traffic", "Of FedAvg's", "With the bundle", "CPU s"), evaluations=40),
     "defaults": Study(_DEFAULTS, ("Task", "Accuracy", "Of FedAvg's"), tuning_rounds=100),
     "misbehaviour": Study(_MISBEHAVIOUR, ("Fault", "Accuracy", "Worst 5%", "Events")),

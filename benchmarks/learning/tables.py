@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.learning.cells import Result
 from benchmarks.learning.studies import FEDAVG, PAPER, TARGETS, Method, Study
+from benchmarks.learning.tasks import WHITENED
 from edgemapo.aggregator.reporting.plots import drawing
 from edgemapo.aggregator.reporting.wording import traffic
 from edgemapo.core.files import write_file
@@ -66,7 +67,10 @@ def _events(row: Row) -> str:
     return ", ".join(f"{kind} {count / len(row.results):.0f}" for kind, count in sorted(counts.items())) or "none"
 
 
-_LABELS: dict[str, Callable[[Row], str]] = {"Task": lambda row: row.method.task, "Fault": lambda row: row.method.fault}
+_LABELS: dict[str, Callable[[Row], str]] = {
+    "Task": lambda row: row.method.task.removesuffix(WHITENED),
+    "Fault": lambda row: row.method.fault,
+}
 _FIGURES: dict[str, Callable[[Row], str]] = {
     "Accuracy": lambda row: row.score("accuracy"),
     "Variance": lambda row: row.score("variance"),
@@ -92,13 +96,23 @@ def _markdown(headings: Sequence[str], lines: Iterable[Sequence[object]]) -> str
     return "\n".join([text[0], "|---" * len(headings) + "|", *text[1:]])
 
 
+def _rounds_to_fedavgs(row: Row, rows: list[Row]) -> str:
+    """The first evaluation at which the mean over seeds has FedAvg's final accuracy on the same task."""
+    peers = [each for each in rows if (each.method.name, each.method.task) == (FEDAVG, row.method.task) and each.sound]
+    if not peers:
+        return "unknown"
+    point = row.reaching(peers[0].mean(lambda result: result["accuracy"]))
+    return f"{point['round']:.0f}" if point else "not reached"
+
+
 def results_table(study: Study, rows: list[Row]) -> str:
-    labels, figures = ([name for name in study.columns if name in kind] for kind in (_LABELS, _FIGURES))
+    measures = _FIGURES | {"Rounds to FedAvg's": lambda row: _rounds_to_fedavgs(row, rows)}
+    labels, figures = ([name for name in study.columns if name in kind] for kind in (_LABELS, measures))
 
     def line(row: Row) -> list[object]:
         diverged = sum(result["diverged"] for result in row.results)
         why = [f"diverged on {diverged}" if diverged else "not run"] + [""] * (len(figures) - 1)
-        cells = [_FIGURES[name](row) for name in figures] if row.sound else why
+        cells = [measures[name](row) for name in figures] if row.sound else why
         return [*(_LABELS[name](row) for name in labels), row.method.name, row.method.rounds, len(row.results), *cells]
 
     return _markdown([*labels, "Method", "Rounds", "Seeds", *figures], map(line, rows))
@@ -113,7 +127,7 @@ def tuning_table(study: Study, rows: list[Row]) -> str:
             rate = best_rate(row.trials)
             at_edge = rate in (min(row.trials), max(row.trials))
             chosen = f"{rate:g} (edge of the grid)" if at_edge else f"{rate:g}"
-        return [row.method.task, row.method.name, study.tuning_rounds, grid, chosen]
+        return [_LABELS["Task"](row), row.method.name, study.tuning_rounds or row.method.rounds, grid, chosen]
 
     headings = ["Task", "Method", "Rounds", "Rate: validation accuracy, one seed", "Chosen"]
     return _markdown(headings, (line(row) for row in rows if row.method.rates))

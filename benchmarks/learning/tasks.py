@@ -30,6 +30,7 @@ class Task:
     classes: int | None = None
     torch_initialised: bool = False
     most_held_out: int | None = None
+    whiten: bool = False
 
 
 _TEN = {"per_round": 10}
@@ -54,6 +55,8 @@ TASKS = {
         )
     },
 }
+WHITENED = "-whitened"  # after a task's name, for the same task with a bundle from `export --whiten`
+TASKS |= {name + WHITENED: replace(task, whiten=True) for name, task in TASKS.items()}
 
 
 def cache_folder() -> Path:
@@ -116,4 +119,10 @@ def bundle_of(name: str, *, again: bool = False) -> Bundle:
         for layer in model if task.torch_initialised else ():
             if hasattr(layer, "reset_parameters"):
                 layer.reset_parameters()
-    return export(model, path, data=_only(table, table.split()[0], np.zeros(len(table.x), bool)), sweep=task.sweep)
+    return export(
+        model,
+        path,
+        data=_only(table, table.split()[0], np.zeros(len(table.x), bool)),
+        sweep=task.sweep,
+        whiten=task.whiten,
+    )

@@ -21,6 +21,9 @@ class Block:
 
     `scale` multiplies the step size. Where `grid` is not 0, weights and coded values of B are
     multiples of it, which makes their sums exact. `stride` is how far a round at a pace of 1 moves each weight.
+
+    With a `rank`, the block is a layer whose rows have s weights. It moves by the sum of that many outer products, so
+    its B is (rank, rows) and its A is (rank, s).
     """
 
     size: int
@@ -30,14 +33,25 @@ class Block:
     scale: float = 1.0
     grid: float = 0.0
     stride: float = 0.0
+    rank: int = 0
 
     def __post_init__(self) -> None:
         if not 1 <= self.s <= self.size:
             raise ValueError(f"a block of {self.size} weights cannot have segments of {self.s}")
+        if self.rank and not (0 < self.rank <= self.s and self.size % self.s == 0 and self.role == "trained"):
+            raise ValueError(f"a block of {self.size} weights in rows of {self.s} cannot have rank {self.rank}")
+
+    @property
+    def products(self) -> int:
+        return self.rank or 1
+
+    @property
+    def segments(self) -> int:
+        return -(-self.size // self.s)
 
     @property
     def k(self) -> int:
-        return 0 if self.role == "frozen" else -(-self.size // self.s)
+        return 0 if self.role == "frozen" else self.products * self.segments
 
 
 class Part(NamedTuple):
@@ -67,8 +81,9 @@ class Layout:
         parts, w, a, b = [], 0, 0, 0
         for block in self.blocks:
             if block.k:
-                parts.append(Part(block, slice(w, w + block.size), slice(a, a + block.s), slice(b, b + block.k)))
-                a, b = a + block.s, b + block.k
+                a_size = block.products * block.s
+                parts.append(Part(block, slice(w, w + block.size), slice(a, a + a_size), slice(b, b + block.k)))
+                a, b = a + a_size, b + block.k
             w += block.size
         return tuple(parts)
 
@@ -79,6 +94,11 @@ class Layout:
     @property
     def a_size(self) -> int:
         return self.parts[-1].a.stop
+
+    @cached_property
+    def is_whitened(self) -> bool:
+        """Devices then choose the length of their own steps, and the aggregator does not rescale them."""
+        return any(block.rank for block in self.blocks)
 
     def expand(self, seed: int, draw: int) -> Floats:
         """A, (a_size,): every block's vector end to end, from one byte of the stream per number."""

@@ -1,6 +1,7 @@
 """Applying log entries to the weights, with the same bits on every platform.
 
-The rule: for each entry in turn, w[j*s + i] = float32(w[j*s + i] + float32(B[j] * A[i])).
+The rule: for each entry in turn, and each of a block's outer products in turn,
+w[j*s + i] = float32(w[j*s + i] + float32(B[j] * A[i])).
 """
 
 import io
@@ -48,14 +49,17 @@ def replay(weights: Floats, layout: Layout, seed: int, entries: Sequence[Entry])
         b = np.array([codec.decode(entry.b, layout) for entry in batch])
         a = np.array([layout.expand(seed, entry.draw) for entry in batch])
         for part in layout.parts:
-            _add_products(weights[part.weights], part.block, b[:, part.b], a[:, part.a])
+            count = len(batch) * part.block.products
+            _add_products(
+                weights[part.weights], part.block, b[:, part.b].reshape(count, -1), a[:, part.a].reshape(count, -1)
+            )
 
 
 def _add_products(weights: Floats, block: Block, b: Floats, a: Floats) -> None:
-    """weights (size,) += the sum over n entries of b (n, k) x a (n, s)."""
+    """weights (size,) += the sum over n products of b (n, segments) x a (n, s)."""
     headroom = _headroom(block, b)
     segments = max(1, _PIECE // block.s)
-    for first in range(0, block.k, segments):
+    for first in range(0, block.segments, segments):
         piece = weights[first * block.s : (first + segments) * block.s]
         rows = b[:, first : first + segments]
         if headroom > 0 and max(piece.max(), -piece.min()) < headroom:
@@ -66,7 +70,7 @@ def _add_products(weights: Floats, block: Block, b: Floats, a: Floats) -> None:
 
 
 def _headroom(block: Block, b: Floats) -> float:
-    """Weights smaller than this take all of b (n, k) with no rounding, so in any order: as one matmul."""
+    """Weights smaller than this take all of b (n, segments) with no rounding, so in any order: as one matmul."""
     if len(b) < 2 or not block.grid or block.a == "gaussian":
         return 0.0
     multiples = b / np.float32(block.grid)

@@ -23,13 +23,27 @@ def spreads(model: PureModel) -> list[float]:
     return [float(f"{spread:.2g}") for spread in found]  # rounded, so that every machine makes the same layout
 
 
+def reach(first_loss: float, classes: int) -> float:
+    """What multiplies the longest whitened step. A loss far above chance means huge scores, as from unscaled inputs."""
+    times_chance = first_loss / math.log(classes) if classes > 1 else 1.0
+    return 2.0 ** math.floor(math.log2(times_chance)) if 1 < times_chance < math.inf else 1.0
+
+
 def rates(layouts: Mapping[str, Layout], gradients: Sequence[torch.Tensor], classifies: bool) -> dict[str, float]:
-    """Ours make the first step a set fraction of the weights' size. The plain presets do not tune themselves."""
+    """With a pace, the first step is a set fraction of the weights' size. A whitened step's rate is only a factor.
+
+    The plain presets do not tune themselves.
+    """
     plain, squares = _PLAIN_RATE if classifies else _PLAIN_RATE / 5, [float(g.square().sum()) for g in gradients]
     found = {}
     for name, layout in layouts.items():
         blocks = [block for block in layout.blocks if block.role == "trained"]
         found[name] = plain / blocks[0].s ** 0.5
-        if kind_of(name) == "default" and 0 < (length := math.sqrt(sum(squares[: len(blocks)]))) < math.inf:
+        if layout.is_whitened:
+            found[name] = 1.0
+        elif (
+            kind_of(name) in ("default", "segments")
+            and 0 < (length := math.sqrt(sum(squares[: len(blocks)]))) < math.inf
+        ):
             found[name] = _FIRST_PACE * math.sqrt(sum(block.size * block.stride**2 for block in blocks)) / length
     return found

@@ -16,8 +16,10 @@ from ...core import bundle
 from ...core.method.layout import Layout, Part
 from ..tracing.joint_graph import last_reader
 from . import segments
+from .layer_inputs import uses
 from .layouts import LARGE, MOST_PHASES
-from .splicing import Splicer, inputs_of, is_view, operator_name, outputs_of, readers
+from .low_rank import LowRank
+from .splicing import Splicer, inputs_of, is_view, matrix_of, operator_name, outputs_of, readers
 
 _KEPT = 1 << 17  # a moved tensor up to this size is kept from the forward pass for the backward
 
@@ -32,14 +34,6 @@ def _transposed(matrix: Tensor) -> Tensor:
 
 def _one() -> Tensor:
     return torch.ones(())
-
-
-def _matrix(node: Any) -> tuple[fx.Node, bool]:
-    """The matrix that `node` is a view of, and whether it is transposed."""
-    flipped = False
-    while operator_name(node) in ("alias", "detach") or (operator_name(node) == "permute" and node.args[1] == [1, 0]):
-        node, flipped = node.args[0], flipped ^ (operator_name(node) == "permute")
-    return node, flipped
 
 
 class _Moved:
@@ -104,26 +98,30 @@ def _only_multiplied(tensor: fx.Node, gradient: fx.Node) -> bool:
     """True of a Linear layer's weight: it is only ever the right side of a product, and its gradient is one."""
     sides = ((operator_name(reader), reader.args) for reader in readers(tensor))
     right = (
-        name in ("mm", "addmm") and [_matrix(each)[0] is tensor for each in args[-2:]] == [False, True]
+        name in ("mm", "addmm") and [matrix_of(each)[0] is tensor for each in args[-2:]] == [False, True]
         for name, args in sides
     )
-    return all(right) and operator_name(_matrix(gradient)[0]) == "mm"
+    return all(right) and operator_name(matrix_of(gradient)[0]) == "mm"
 
 
 def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layout: Layout) -> fx.GraphModule:
-    """(each tensor, A, B, x, y, mask, noise, shift) -> (loss, its gradient by B)."""
+    """(each tensor, A, B, x, y, mask, noise, shift) -> (loss, its gradient by B, each low-rank layer's moment)."""
     out, (*sources, factor), (loss, *gradients) = Splicer(), inputs_of(joint), outputs_of(joint)
     copies = {node: out.input(node.meta["val"]) for node in sources[: len(tensors)]}
     a, b = out.input(torch.zeros(layout.a_size)), out.input(torch.zeros(layout.k))
     copies |= {node: out.input(node.meta["val"]) for node in sources[len(tensors) :]}
     copies[factor] = out.call(_one)
-    moved = {
-        node: _Moved(out, copies[node], a, b, *place)
-        for node, place in zip(sources, _places(tensors, layout), strict=False)
-    }
+    used, moved = uses(joint), dict[fx.Node, _Moved | LowRank]()
+    for node, (part, offset) in zip(sources, _places(tensors, layout), strict=False):
+        if part.block.rank:
+            moved[node] = LowRank(out, copies[node], a, b, part, used[node].nodes)
+        else:
+            moved[node] = _Moved(out, copies[node], a, b, part, offset)
+    layers = [each for each in moved.values() if isinstance(each, LowRank)]
+    observers = {use: layer for layer in layers for use in layer.sampled_uses}
     gradient_of = dict(zip(moved, gradients, strict=True))
     tensors_with_gradient, projections = defaultdict(list), {}
-    large = {node for node, each in moved.items() if each.size >= LARGE and not each.ones}
+    large = {node for node, each in moved.items() if each in layers or (each.size >= LARGE and not each.ones)}
     matrices = {node for node in large if _only_multiplied(node, gradient_of[node])}
     for node, gradient in gradient_of.items():
         tensors_with_gradient[gradient].append(node)
@@ -140,13 +138,13 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
         return copies[node]
 
     def plain(node: Any, *, flip: bool) -> fx.Node:
-        matrix, flipped = _matrix(node)
+        matrix, flipped = matrix_of(node)
         return out.call(_transposed, value(matrix)) if flipped != flip else value(matrix)
 
     for node in joint.graph.nodes:
         if node.op in ("placeholder", "output"):
             continue
-        right, forward = _matrix(node.args[-1]) if operator_name(node) in ("mm", "addmm") else (None, False)
+        right, forward = matrix_of(node.args[-1]) if operator_name(node) in ("mm", "addmm") else (None, False)
         if is_view(node) and node.args[0] in afresh:
             afresh.add(node)
         elif right in matrices:
@@ -155,9 +153,11 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
             copies[node] = out.call(torch.add, product, value(node.args[0])) if len(node.args) == 3 else product
         else:
             copies[node] = out.copy(node, value)
+        if node in observers:
+            observers[node].observe(node, value)
         for tensor in tensors_with_gradient[node]:
             if tensor in matrices:
-                product, flipped = _matrix(node)
+                product, flipped = matrix_of(node)
                 first, second = product.args
                 delta = plain(second if flipped else first, flip=not flipped)
                 x = plain(first if flipped else second, flip=flipped)
@@ -165,7 +165,8 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
             else:
                 projections[tensor] = moved[tensor].projected(value(node))
     overlaps = tuple(each.skip > 0 for each in moved.values())
-    return out.finish(copies[loss], out.call(segments.joined, *map(projections.__getitem__, moved), overlaps=overlaps))
+    gradient = out.call(segments.joined, *map(projections.__getitem__, moved), overlaps=overlaps)
+    return out.finish(copies[loss], gradient, *(layer.moment for layer in layers))
 
 
 def plain_sgd_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor]) -> fx.GraphModule:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...core.bundle import Tensor
 from ...core.method.layout import Block, Layout
@@ -9,6 +10,9 @@ from .segments import phase_count
 
 LARGE = 1 << 19  # weights, from which a matrix is never moved whole
 _FEWEST_PHASES, MOST_PHASES = 5, 9
+_MOST_RANK = 256  # each step solves a system of this size
+_PLAIN_SCALE = 0.25  # of the steps of biases, gains and all else that is not whitened
+_MOST_TOKENS = 100  # in a larger vocabulary, the commonest tokens are still a hundredth of the text or more
 _GRID = 2.0**-20  # float32 holds every multiple of this up to 16
 
 
@@ -42,6 +46,39 @@ def per_tensor(tensors: Sequence[Tensor], k: int, spreads: Sequence[float]) -> L
     return _with_the_rest(blocks, tensors)
 
 
+def whitened(tensors: Sequence[Tensor], k: int, kinds: Sequence[str], reach: float) -> Layout | None:
+    """As `per_tensor`, but each layer's rows all meet the same few vectors of A. `kinds` are as in `Use`.
+
+    None if k is too small to give each row a number, or if the model has no layer.
+    """
+    trained = [tensor for tensor in tensors if tensor.role == "trained"]
+    if "layer" not in kinds[: len(trained)]:
+        return None
+
+    def blocks(share: float) -> list[Block]:
+        return [_block(tensor, kind, share * tensor.size**0.5) for tensor, kind in zip(trained, kinds, strict=False)]
+
+    low, high = 1e-2, 1e5  # a search for the largest share that fits
+    for _ in range(40):
+        share = math.sqrt(low * high)
+        low, high = (share, high) if sum(block.k for block in blocks(share)) <= k else (low, share)
+    chosen = [replace(block, scale=reach * block.scale) for block in blocks(low)]
+    return _with_the_rest(chosen, tensors) if sum(block.k for block in chosen) <= k else None
+
+
+def _block(tensor: Tensor, kind: str, k: float) -> Block:
+    """With about `k` numbers. A step in a random subspace is lengthened by the root of the share that it leaves out."""
+    rows = tensor.shape[0] if tensor.shape else 1
+    row = tensor.size // rows
+    if kind == "layer":
+        rank = max(1, min(round(k / rows), row, _MOST_RANK))
+        return Block(tensor.size, row, "sign", scale=(row / rank) ** 0.5, grid=_GRID, rank=rank)
+    s = _segment_length(tensor, tensor.size / k) if k < tensor.size else 1
+    # Each row of an embedding is in only a few of a batch's tokens, so its gradient is small.
+    scale = _PLAIN_SCALE * (min(rows, _MOST_TOKENS) if kind == "embedding" else 1) / s**0.5
+    return Block(tensor.size, s, "sign" if s > 1 else "one", scale=scale, grid=_GRID)
+
+
 def _segment_length(tensor: Tensor, wanted: float) -> int:
     """A length near `wanted` at which rows meet A at several shifts. With one, they would all move alike.
 
@@ -70,13 +107,29 @@ def dense(tensors: Sequence[Tensor]) -> Layout:
 
 
 def offered(
-    tensors: Sequence[Tensor], spreads: Sequence[float], k: int | None, sweep: Sequence[int] | None
+    tensors: Sequence[Tensor],
+    spreads: Sequence[float],
+    kinds: Sequence[str],
+    *,
+    k: int | None,
+    sweep: Sequence[int] | None,
+    reach: float,
 ) -> dict[str, Layout]:
-    """The presets' layouts, then ours and the paper's at other sizes. The sweep starts low, where A is large."""
+    """The presets' layouts, then the same at other sizes. The usual sweep starts low, where A is large.
+
+    With `kinds`, `default` is whitened where k allows, and `segments` is then what it would otherwise have been.
+    The usual sweep is there for `profile`, and leaves `segments` out to keep the bundle small.
+    """
+
+    def at(size: int, *, with_segments: bool) -> dict[str, Layout]:
+        segments, best = per_tensor(tensors, size, spreads), whitened(tensors, size, kinds, reach)
+        found = {"default": best or segments, "paper": flat(tensors, size)}
+        return found | {"segments": segments} if best and with_segments else found
+
     k = k or default_k(tensors)
-    layouts = {"default": per_tensor(tensors, k, spreads), "paper": flat(tensors, k), "fedavg": dense(tensors)}
+    layouts = at(k, with_segments=True) | {"fedavg": dense(tensors)}
     for size in (min(16, -(-k // 16)), -(-k // 4), 4 * k) if sweep is None else sweep:
-        for kind, layout in (("default", per_tensor(tensors, size, spreads)), ("paper", flat(tensors, size))):
+        for kind, layout in at(size, with_segments=sweep is not None).items():
             if layout not in layouts.values():
                 layouts[f"{kind}-k{size}"] = layout
     return layouts

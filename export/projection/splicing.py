@@ -21,6 +21,14 @@ def is_view(node: fx.Node) -> bool:
     return operator_name(node) in _VIEWS
 
 
+def matrix_of(node: Any) -> tuple[fx.Node, bool]:
+    """The matrix that `node` is a view of, and whether it is transposed."""
+    flipped = False
+    while operator_name(node) in ("alias", "detach") or (operator_name(node) == "permute" and node.args[1] == [1, 0]):
+        node, flipped = node.args[0], flipped ^ (operator_name(node) == "permute")
+    return node, flipped
+
+
 def readers(node: fx.Node) -> Iterator[fx.Node]:
     """The nodes that compute with `node`, directly or through views of it."""
     for user in node.users:

@@ -26,7 +26,15 @@ zoo = runpy.run_path(str(Path(__file__).with_name("zoo.py")))
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "lstm")) for n in zoo["ZOO"]])
 def test_a_short_batch_has_autograds_gradient_and_statistics(name, tmp_path):
     module, x, y = zoo["specimen"](name)
-    bundle = export(module, tmp_path / "b", data=Table(x.numpy(), y.numpy()), batch_rows=8, sweep=[])
+    bundle = export(
+        module,
+        tmp_path / "b",
+        data=Table(x.numpy(), y.numpy()),
+        batch_rows=8,
+        sweep=[],
+        k=1000 if name == "lstm" else None,
+        whiten=True,
+    )
     manifest, weights = bundle.manifest, bundle.initial_weights()
     count = 8 if manifest.noise_size else 5  # dropout's noise is laid out for a whole batch
     data, state = Dataset(x.numpy(), y.numpy(), np.arange(count), np.arange(11)), module.state_dict(keep_vars=True)

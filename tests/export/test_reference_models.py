@@ -31,18 +31,19 @@ def sample(task, rows=27):
 
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_the_gradient_of_b_is_autograds(name, tmp_path):
-    bundle, task = export(name, tmp_path / "b", sweep=[]), TASKS[name]
+    bundle, task = export(name, tmp_path / "b", sweep=[], whiten=True), TASKS[name]
     assert bundle.manifest.parameters == PARAMETERS[name]
     module, data, weights = task.build(), sample(task), bundle.initial_weights()
-    for key in ("default", "paper", "fedavg"):
+    for key in ("default", "segments", "paper", "fedavg"):
         layout = bundle.layout(key)
         a = torch.from_numpy(layout.expand(0, 1))
         b = (1e-3 * torch.randn(layout.k, generator=torch.Generator().manual_seed(0))).requires_grad_()
-        change = torch.cat([torch.outer(b[p.b], a[p.a]).flatten()[: p.block.size] for p in layout.parts])
+        factors = [(b[p.b].view(p.block.products, -1), a[p.a].view(p.block.products, -1), p) for p in layout.parts]
+        change = torch.cat([(left.T @ right).flatten()[: p.block.size] for left, right, p in factors])
         vector_to_parameters(torch.from_numpy(weights) + change.detach(), module.parameters())
         loss = torch.nn.functional.cross_entropy(module(torch.from_numpy(data.x)), torch.from_numpy(data.y))
         change.backward(parameters_to_vector(torch.autograd.grad(loss, list(module.parameters()))))
-        ours, gradient = Trainer(bundle, key, weights).gradient(data, data.train, a.numpy(), b.detach().numpy())
+        ours, gradient, _ = Trainer(bundle, key, weights).gradient(data, data.train, a.numpy(), b.detach().numpy())
         assert ours == pytest.approx(loss.item(), rel=1e-5)
         # A ReLU whose input rounds to the other side of zero moves a little of the gradient.
         assert np.linalg.norm(gradient - b.grad.numpy()) < 2e-3 * b.grad.norm(), key

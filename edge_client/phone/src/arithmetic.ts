@@ -11,6 +11,7 @@ export interface Block {
   a: "sign" | "gaussian" | "one";
   role: "trained" | "statistics" | "frozen";
   scale: number;
+  rank?: number; // absent from a bundle of format 1
 }
 
 /** A block that moves, with where it starts in the weights, in A and in B. */
@@ -24,14 +25,17 @@ export interface Part {
 
 const DEFLATED = 0x80;
 
+const productsOf = (block: Block): number => block.rank || 1;
+const sizeOfA = (block: Block): number => productsOf(block) * block.s;
+
 export function partsOf(layout: { blocks: Block[] }): Part[] {
   const at = { weights: 0, a: 0, b: 0 };
   return layout.blocks
     .filter((block) => block.role !== "frozen") // frozen blocks come last
     .map((block) => {
-      const part = { block, k: Math.ceil(block.size / block.s), ...at };
+      const part = { block, k: productsOf(block) * Math.ceil(block.size / block.s), ...at };
       at.weights += block.size;
-      at.a += block.s;
+      at.a += sizeOfA(block);
       at.b += part.k;
       return part;
     });
@@ -58,13 +62,13 @@ let gaussian: Float32Array | undefined;
 
 export function expand(parts: Part[], seed: number, draw: number): Float32Array {
   const key = new TextEncoder().encode(`edgemapo/A/${seed}/${draw}`);
-  const stream = shake128(key, { dkLen: sum(parts.map((part) => part.block.s)) });
+  const stream = shake128(key, { dkLen: sum(parts.map((part) => sizeOfA(part.block))) });
   const a = Float32Array.from(stream, (byte) => 1 - 2 * (byte & 1));
   for (const { block, a: at } of parts) {
-    if (block.a === "one") a.fill(1, at, at + block.s);
+    if (block.a === "one") a.fill(1, at, at + sizeOfA(block));
     if (block.a !== "gaussian") continue;
     gaussian ??= new Float32Array(256).map((_, i) => Math.round(quantile((i + 0.5) / 256) * 4096) / 4096);
-    for (let i = at; i < at + block.s; i++) a[i] = gaussian[stream[i]];
+    for (let i = at; i < at + sizeOfA(block); i++) a[i] = gaussian[stream[i]];
   }
   return a;
 }
@@ -153,9 +157,11 @@ export function replay(weights: Float32Array, parts: Part[], seed: number, entri
     const [a, b] = [expand(parts, seed, draw), decode(coded, parts)];
     for (const part of parts) {
       const end = part.weights + part.block.size;
-      for (let j = part.b, at = part.weights; at < end; j++) {
-        const stop = Math.min(end, at + part.block.s);
-        for (let i = part.a; at < stop; i++, at++) weights[at] += Math.fround(b[j] * a[i]);
+      for (let j = part.b, first = part.a; j < part.b + part.k; first += part.block.s) {
+        for (let at = part.weights; at < end; j++) {
+          const stop = Math.min(end, at + part.block.s);
+          for (let i = first; at < stop; i++, at++) weights[at] += Math.fround(b[j] * a[i]);
+        }
       }
     }
   }

@@ -5,6 +5,7 @@ import { env, InferenceSession, Tensor } from "onnxruntime-web/wasm";
 import { type Block, decode, expand, type Part, partsOf, sizeOfB, sum, trainedOf } from "./arithmetic";
 import { product, type Rows, type RowsForm } from "./contract";
 import type { Training } from "./protocol/messages";
+import { Whitener } from "./whitening";
 
 declare const WASM_URL: string;
 env.wasm.wasmPaths = { wasm: WASM_URL };
@@ -66,7 +67,7 @@ export class Model {
     const { "weights.f32": weights, ...members } = unzipSync(bundle, { filter: (file) => wanted.includes(file.name) });
     this.members = members;
     this.manifest = JSON.parse(new TextDecoder().decode(members["manifest.json"]));
-    if (this.manifest.format !== 1) throw new Error("The bundle has a newer format. Reload this page.");
+    if (this.manifest.format > 2) throw new Error("The bundle has a newer format. Reload this page.");
     const sample = members["sample.json"];
     Object.assign(this.manifest.rows, sample ? JSON.parse(new TextDecoder().decode(sample)) : inferred(this.manifest));
     this.weights = new Float32Array(weights.slice().buffer);
@@ -126,6 +127,12 @@ export class Model {
     return floats(counts.map((count) => strength * Math.log(count / total)));
   }
 
+  /** The share of the classes that `rows` have. */
+  private coverage(data: Rows, rows: number[]): number {
+    const { classes, target_shape } = this.manifest.rows;
+    return classes.length ? new Set(gathered(data.y, rows, product(target_shape))).size / classes.length : 1;
+  }
+
   async train(data: Rows, seed: number, training: Training) {
     const { draw, steps, rate, clip, proximal, alpha, exact_loss: exactLoss } = training;
     const [rows, b, losses] = [rowsWhere(data, 0), new Float32Array(sizeOfB(this.parts)), [] as number[]];
@@ -135,6 +142,9 @@ export class Model {
       shift: this.shift(data, rows, training.logit_adjustment),
     };
     const guide = training.guide.length ? decode(training.guide, this.parts) : null;
+    const whitener = this.parts.some((part) => part.block.rank)
+      ? new Whitener(this.parts, this.coverage(data, rows))
+      : null;
     const drawn = batches(rows, Math.min(rows.length, this.manifest.batch_rows));
     const [trained, seen] = [sizeOfB(trainedOf(this.parts)), new Set<string>()];
     const rowSize = product(this.manifest.rows.shape);
@@ -144,7 +154,8 @@ export class Model {
       for (const { count, x, y } of this.slices(data, batch)) {
         const mask = floats(new Float32Array(x.dims[0]).fill(1, 0, count));
         const noise = floats(new Float32Array(this.manifest.noise_size || 1).map(Math.random));
-        const { loss, gradient } = await this.run(this.layout, { ...fixed, x, y, mask, noise });
+        const { loss, gradient, ...moments } = await this.run(this.layout, { ...fixed, x, y, mask, noise });
+        whitener?.observe(moments, count / batch.length);
         losses[index] += (loss[0] * count) / batch.length;
         for (let j = 0; j < b.length; j++) step[j] += (gradient[j] * count) / batch.length;
       }
@@ -153,10 +164,14 @@ export class Model {
         // Rows are told apart by content, since a stuck sensor repeats one row.
         if (trained < b.length && seen.size < FEWEST_STATISTICS_ROWS) seen.add(gathered(data.x, [row], rowSize).join());
       }
+      for (const { block, b: at, k } of trainedOf(this.parts)) {
+        const factor = whitener ? 1 : rate * block.scale;
+        for (let j = at; j < at + k; j++) step[j] = factor * (step[j] + proximal * block.s * b[j]);
+      }
+      whitener?.step(step, losses[index], rate);
       let squares = 0;
       for (const { block, b: at, k } of trainedOf(this.parts)) {
         for (let j = at; j < at + k; j++) {
-          step[j] = rate * block.scale * (step[j] + proximal * block.s * b[j]);
           if (guide) step[j] -= alpha * (step[j] + guide[j]);
           squares += block.s * step[j] ** 2;
         }

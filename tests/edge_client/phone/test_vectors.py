@@ -106,6 +106,9 @@ class PythonClient:
     def trainings(self, case):
         return self._reaction(case["invitation"])
 
+    def whitened_trainings(self, case):
+        return self._reaction(case["invitation"], VECTORS["whitened_run"])
+
     def refusals(self, case):
         return self._reaction(case["hex"])
 
@@ -116,13 +119,13 @@ class PythonClient:
             return False
         return True
 
-    def _reaction(self, payload):
+    def _reaction(self, payload, run=RUN):
         """A device that has joined the vectors' run is given `payload`."""
         with TemporaryDirectory() as folder, closing(StateFolder(Path(folder))) as state:
             sent, workspace = [], Workspace(state)
             client = device.Device("ann", boot=1, workspace=workspace, publish=sent.append)
-            client.receive(bytes.fromhex(RUN["announcement"]), now=0)
-            chunk = messages.Chunk(messages.decode(sent[0]).name, offset=0, data=base64.b64decode(RUN["bundle"]))
+            client.receive(bytes.fromhex(run["announcement"]), now=0)
+            chunk = messages.Chunk(messages.decode(sent[0]).name, offset=0, data=base64.b64decode(run["bundle"]))
             client.receive(messages.encode(chunk), now=0)
             sent.clear()
             with mock.patch.object(device.log, "warning") as warning:
@@ -181,8 +184,9 @@ def test_other_spellings_are_read(answered):
         assert answer == {"kind": case["kind"], "fields": case["fields"]}, case["what"]
 
 
-def test_an_invitation_to_train_is_answered(answered):
-    for case, reaction in answered("trainings"):
+@pytest.mark.parametrize("name", ["trainings", "whitened_trainings"])
+def test_an_invitation_to_train_is_answered(name, answered):
+    for case, reaction in answered(name):
         (update,) = (messages.decode(bytes.fromhex(each)) for each in reaction["sent"])
         assert not reaction["refused"]
         assert np.frombuffer(update.vectors["b"], "<f4", offset=1) == pytest.approx(case["b"], abs=1e-5), case["what"]

@@ -13,8 +13,8 @@ const bytes = (text, encoding = "hex") => Uint8Array.from(Buffer.from(text, enco
 const hex = (array) => Buffer.from(array.buffer, array.byteOffset, array.byteLength).toString("hex");
 
 /** A device that has joined the vectors' run is given `payload`. */
-async function reaction(payload) {
-  const { announcement, bundle, x, y } = vectors.run;
+async function reaction(payload, run = vectors.run) {
+  const { announcement, bundle, x, y } = { ...vectors.run, ...run };
   const sent = [];
   const device = new Device(
     (message) => sent.push(hex(message)),
@@ -58,6 +58,7 @@ const answers = {
   },
   other_spellings: decoded,
   trainings: (each) => reaction(each.invitation),
+  whitened_trainings: (each) => reaction(each.invitation, vectors.whitened_run),
   refusals: (each) => reaction(each.hex),
   altered: (each) => decoded(each) !== null,
 };
