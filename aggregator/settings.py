@@ -16,7 +16,7 @@ ENDLESS = 10**9  # the rounds of a run that only `--until` ends
 OBJECT_PREFIX = "object:"  # before the name of a strategy that was given as a Python object
 
 
-class Group(StrEnum):
+class SettingGroup(StrEnum):
     """The panels of `--help` and the sections of docs/reference/settings.md, in their order."""
 
     EVERYDAY = "Everyday settings"
@@ -25,11 +25,13 @@ class Group(StrEnum):
     VARIANTS = "Variants from the papers"
 
 
-def _setting(group: Group, default: Any, meaning: str, *, least: float | None = None, most: float = math.inf) -> Any:
+def _setting(
+    group: SettingGroup, default: Any, meaning: str, *, least: float | None = None, most: float = math.inf
+) -> Any:
     return field(default=default, metadata={"group": group, "meaning": meaning, "least": least, "most": most})
 
 
-_everyday, _devices, _steps, _variant = (partial(_setting, group) for group in Group)
+_everyday, _devices, _steps, _variant = (partial(_setting, group) for group in SettingGroup)
 
 
 @dataclass(frozen=True)

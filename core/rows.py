@@ -33,7 +33,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Span:
+class ValueSpan:
     """Where the sample's values of one feature lie, after any division by 255. `std` is 0 if they never vary."""
 
     low: float
@@ -41,8 +41,8 @@ class Span:
     mean: float
     std: float
 
-    def times(self, factor: float) -> "Span":
-        return Span(self.low * factor, self.high * factor, self.mean * factor, self.std * factor)
+    def times(self, factor: float) -> "ValueSpan":
+        return ValueSpan(self.low * factor, self.high * factor, self.mean * factor, self.std * factor)
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class Rows:
     tokens: int | None = None
     columns: Columns | None = None
     divided: Literal["all", "uint8", "none"] = "uint8"
-    spans: tuple[Span, ...] = ()
-    target_spans: tuple[Span, ...] = ()
+    spans: tuple[ValueSpan, ...] = ()
+    target_spans: tuple[ValueSpan, ...] = ()
     numbered: bool = False
 
     def __post_init__(self) -> None:

@@ -13,16 +13,14 @@ The rules:
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import NamedTuple
 
 from ..core import notices
-from ..core.bundle import Bundle
 from ..core.errors import DeclinedError, PeerError
 from ..core.method import codec
-from ..core.method.replay import Entry
 from ..core.notices.catalogue import megabytes
 from ..core.protocol.messages import (
     MAX_PAYLOAD_BYTES,
@@ -41,15 +39,13 @@ from ..core.protocol.messages import (
     Stamp,
     Status,
     Update,
-    Usage,
     bundle_name,
     snapshot_name,
 )
 from ..core.protocol.transfer import Channel, Download
-from ..core.rows import Rows
 from .data.table import Dataset
 from .findings import Findings
-from .meters.meter import Activity
+from .service.interface import LostBundleError, Model, Workspace
 from .trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -59,42 +55,6 @@ HEARTBEAT_S = 60.0
 _UNANSWERED_S = 5.0
 _REVIEW_S = 5.0
 _MOST_REFUSALS_LOGGED = 50  # in one run
-
-
-class LostBundleError(DeclinedError):
-    """The bundle was whole when the run was joined, and is no longer."""
-
-
-class Model(Protocol):
-    """The global model as a device holds it."""
-
-    round: int
-
-    def digest(self) -> bytes: ...
-    def apply(self, entries: Sequence[Entry]) -> None: ...
-    def restore(self, round: int) -> None: ...
-    def invalidate(self) -> None: ...
-
-
-class Workspace(Protocol):
-    """What a device has to work with: a real card and meter, or the simulator's."""
-
-    def join(self, run: Announcement) -> tuple[Model, Trainer] | None:
-        """None if the bundle must be fetched first."""
-
-    def dataset(self, rows: Rows) -> Dataset:
-        """This and `join` raise DeclinedError if the device cannot take part for now."""
-        ...
-
-    def health(self) -> Health | None: ...
-    def begin_download(self, name: str) -> BinaryIO:
-        """DeclinedError if there is no room for it."""
-        ...
-
-    def end_download(self, name: str) -> None: ...
-    def switch(self, activity: Activity, catch_up_bytes: int = 0) -> None: ...
-    def usage(self) -> Usage: ...
-    def profile(self, bundle: Bundle) -> str: ...
 
 
 class _Joined(NamedTuple):

@@ -27,7 +27,7 @@ from ..core.notices import notice, warn
 from ..core.notices.catalogue import megabytes
 from ..core.protocol.messages import Announcement, bundle_name, snapshot_name
 from ..core.protocol.schema import parse
-from .device import LostBundleError
+from .service.interface import LostBundleError
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ class Trained(NamedTuple):
     loss_before: float
 
 
-class Differentiated(NamedTuple):
+class BatchGradient(NamedTuple):
     """A batch's mean loss, its gradient (k,) by B, and for each block with a rank the mean z z^T (r, r) of z = A x."""
 
     loss: float
@@ -64,7 +64,7 @@ def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[
 
 
 def _step(
-    found: Differentiated,
+    found: BatchGradient,
     b: Floats,
     *,
     layout: Layout,
@@ -117,7 +117,7 @@ class Trainer:
 
     def gradient(
         self, data: Dataset, rows: Array, a: Floats, b: Floats, *key: object, shift: Floats | None = None
-    ) -> Differentiated:
+    ) -> BatchGradient:
         """Of at most one batch of `rows`, at weights + B x A.
 
         `key` seeds any dropout. `shift` (classes,) is added to the scores.
@@ -127,7 +127,7 @@ class Trainer:
             loss, gradient, *moments = graph(
                 [*self._tensors, a, b, *self.batch(data, rows), *self.extras(*key, shift=shift)]
             )
-            return Differentiated(loss.item(), gradient, moments)
+            return BatchGradient(loss.item(), gradient, moments)
         loss, gradient = 0.0, np.zeros_like(b)
         moments = [np.zeros((block.rank, block.rank), np.float32) for block in self.layout.blocks if block.rank]
         for first in range(0, len(rows), size):
@@ -135,7 +135,7 @@ class Trainer:
             loss += found.loss * len(part) / len(rows)
             for total, each in zip([gradient, *moments], [found.gradient, *found.moments], strict=True):
                 total += each * (len(part) / len(rows))
-        return Differentiated(loss, gradient, moments)
+        return BatchGradient(loss, gradient, moments)
 
     def train(
         self, data: Dataset, training: Training, seed: int, round: int, name: str, *, stays_here: bool = False

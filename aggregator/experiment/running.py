@@ -28,7 +28,7 @@ _REMIND_S = 30.0
 
 
 @dataclass(frozen=True)
-class Ledger:
+class ExperimentLedger:
     """`outcomes` has each run that has begun, in the order in which they last ran."""
 
     bundle_sha256: str
@@ -91,12 +91,12 @@ def _rounds(folder: Path) -> int:
         return 0
 
 
-def _ledger(out: Path, plan: Plan) -> Ledger:
+def _ledger(out: Path, plan: Plan) -> ExperimentLedger:
     """A plan may grow, but must still hold every run that has trained."""
     sha256 = plan.bundle.sha256.hex()
     if not (out / LEDGER).exists():
-        return Ledger(sha256)
-    ledger = read_record(Ledger, out / LEDGER, "Restore it from a copy, or give a new --out.")
+        return ExperimentLedger(sha256)
+    ledger = read_record(ExperimentLedger, out / LEDGER, "Restore it from a copy, or give a new --out.")
     if ledger.bundle_sha256 != sha256:
         raise UserError(f"{out} holds an experiment on another bundle. Restore that bundle, or give a new --out.")
     planned = {WARM_UP, *(run.name for run in plan.runs)}

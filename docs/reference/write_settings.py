@@ -6,7 +6,7 @@ import typing
 from pathlib import Path
 from typing import Any, Literal
 
-from edgemapo.aggregator.settings import PRESETS, Group, Settings
+from edgemapo.aggregator.settings import PRESETS, SettingGroup, Settings
 
 _INTRODUCTION = """\
 # Settings
@@ -46,7 +46,7 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 def page() -> str:
     sections = [_INTRODUCTION]
-    for group in Group:
+    for group in SettingGroup:
         rows = [
             [f"`{each.name}`", _shown(each.default), _allowed(each), each.metadata["meaning"].replace(" * ", r" \* ")]
             for each in dataclasses.fields(Settings)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.rows import Span
+from ...core.rows import ValueSpan
 
 Array = NDArray[Any]
 USUAL_MARKERS = (-32768, -9999, -999.9, -999, -200, -127, -99.9, -99, 999, 999.9, 9999, 32767, 65535, 99999)
@@ -20,7 +20,7 @@ class Survey:
     `spans` are the sample's: one for each column, one for all, or none.
     """
 
-    def __init__(self, pieces: Iterable[Array], columns: int, spans: Sequence[Span] = ()) -> None:
+    def __init__(self, pieces: Iterable[Array], columns: int, spans: Sequence[ValueSpan] = ()) -> None:
         """Each piece is (n, columns), with NaN for a missing value."""
         known = [(span.low, span.high, span.mean, span.std) for span in spans] or [(np.inf, -np.inf, np.nan, 0)]
         self._sample_low, self._sample_high, self._mean, self._std = np.array(known).T

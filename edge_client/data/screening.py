@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.notices import LABEL, notice, warn
-from ...core.rows import Rows, Span
+from ...core.rows import Rows, ValueSpan
 from .ranges import Survey
 from .table import Array, Dataset, UnreadableError, pieces, spread
 
@@ -32,7 +32,7 @@ class Screen:
     A marker in the other rows is still caught, when its row is drawn for a batch.
     """
 
-    def __init__(self, data: Dataset, form: Rows, spans: tuple[Span, ...]) -> None:
+    def __init__(self, data: Dataset, form: Rows, spans: tuple[ValueSpan, ...]) -> None:
         self._form, self._named = form, set[int]()
         rows = np.sort(np.concatenate([spread(part, form.shape) for part in (data.train, data.test)]))
         as_stored = [span.times(data.divisor or 1) for span in spans]
@@ -83,12 +83,12 @@ def _without_marked_targets(data: Dataset, form: Rows) -> Dataset:
     return replace(data, train=unmarked(data.train), test=unmarked(data.test))
 
 
-def _spans_by_scaling(means: tuple[float, ...], stds: tuple[float, ...]) -> tuple[Span, ...]:
+def _spans_by_scaling(means: tuple[float, ...], stds: tuple[float, ...]) -> tuple[ValueSpan, ...]:
     """For a bundle of 0.1.0. A std of exactly 1 was not measured, and a mean from 0 to 1 may be that of a rare flag."""
     if all(mean == 0 and std == 1 for mean, std in zip(means, stds, strict=True)):
         return ()
     return tuple(
-        Span(
+        ValueSpan(
             low=min(mean - std, 0 if 0 <= mean <= 1 else math.inf),
             high=max(mean + std, 1 if 0 <= mean <= 1 else -math.inf),
             mean=mean,

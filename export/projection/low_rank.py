@@ -45,9 +45,9 @@ def _projected_product(z: Tensor, delta: Tensor) -> Tensor:
     return (z.T @ delta).flatten()
 
 
-def _moment(*parts: Tensor) -> Tensor:
-    """The mean of z z^T (r, r) over the rows of all the parts, each (n, r)."""
-    z = torch.cat(parts) if len(parts) > 1 else parts[0]
+def _moment(first: Tensor, *others: Tensor) -> Tensor:
+    """The mean of z z^T (r, r) over the rows of all the arguments, each (n, r)."""
+    z = torch.cat([first, *others]) if others else first
     return z.T @ z * (1 / len(z))
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ...core.errors import UserError
-from ...core.rows import Rows, Span
+from ...core.rows import Rows, ValueSpan
 from ...edge_client.data.ranges import Survey
 from ...edge_client.data.table import Array, Dataset, Table, is_divided_already
 from .reading import DataOptions
@@ -94,14 +94,14 @@ def _mean_and_std(values: Array) -> tuple[Array, Array]:
     return mean, np.where(std > 1e-7 * abs(mean), std, 0.0)
 
 
-def _spans(values: Array) -> tuple[Span, ...]:
+def _spans(values: Array) -> tuple[ValueSpan, ...]:
     """For each column. The ends are moved outwards to a quarter of a deviation, so that neither is a row's value."""
     spans = []
     for low, high, mean, std in zip(np.nanmin(values, 0), np.nanmax(values, 0), *_mean_and_std(values), strict=True):
         if not std:
-            spans.append(Span(low=float(mean), high=float(mean), mean=float(mean), std=0.0))
+            spans.append(ValueSpan(low=float(mean), high=float(mean), mean=float(mean), std=0.0))
             continue
         step, digits = std / 4, 2 - math.floor(math.log10(std))
         ends = (math.ceil(float(low) / step) - 1) * step, (math.floor(float(high) / step) + 1) * step
-        spans.append(Span(*(round(float(each), digits) for each in (*ends, mean, std))))
+        spans.append(ValueSpan(*(round(float(each), digits) for each in (*ends, mean, std))))
     return tuple(spans)

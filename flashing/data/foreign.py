@@ -24,7 +24,7 @@ def kind_of_folder(folder: Path) -> str | None:
     return next(kinds, None)
 
 
-class Screen:
+class FileFilter:
     """Judges the files found at `source`, each by where it really lies, so that a link hides nothing."""
 
     def __init__(self, source: Path) -> None:

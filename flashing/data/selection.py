@@ -18,7 +18,7 @@ from ...edge_client.data.folders import contents, describe_skipped
 from ...edge_client.data.source import read_table
 from ...edge_client.data.table import Array, Table
 from . import own_rows
-from .foreign import Screen, check_named_for, kind_of_table, sign_of_project
+from .foreign import FileFilter, check_named_for, kind_of_table, sign_of_project
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def select_data(data: PathLike, *, name: str, others: Collection[str], scratch: 
     if kind == "npy":
         return _npy(source, files, name, scratch)
     if kind == "csv":
-        screen = Screen(source)
+        screen = FileFilter(source)
         if skipped := [each for each in skipped if not screen.objection(Path(each.path))]:
             log.warning("Left out %d file(s). %s", len(skipped), describe_skipped(skipped))
         return _csv(source, files, name, others, scratch)
@@ -64,7 +64,7 @@ def select_data(data: PathLike, *, name: str, others: Collection[str], scratch: 
 
 def _screened(source: Path, found: list[Path], *, are_tables: bool) -> list[Path]:
     """What is plainly not data is left out. It is an error if that leaves nothing, or if a link leads to it."""
-    screen, objections = Screen(source), {}
+    screen, objections = FileFilter(source), {}
     for file in found:
         objection = screen.objection(file)
         is_linked = source.is_dir() and file.resolve() != source.resolve() / file.relative_to(source)

@@ -1,7 +1,7 @@
 import dataclasses
 import runpy
 
-from edgemapo.aggregator.settings import Group, Settings
+from edgemapo.aggregator.settings import SettingGroup, Settings
 from support.paths import ROOT
 from support.processes import run
 
@@ -13,6 +13,6 @@ def test_the_reference_is_what_the_settings_say():
 
 def test_help_shows_a_few_everyday_settings_first_and_the_variants_apart():
     text = run("simulate", "--help").stdout
-    marks = [Group.EVERYDAY, "--rounds", Group.DEVICES, Group.VARIANTS, "--alignment"]
+    marks = [SettingGroup.EVERYDAY, "--rounds", SettingGroup.DEVICES, SettingGroup.VARIANTS, "--alignment"]
     assert [text.index(mark) for mark in marks] == sorted(text.index(mark) for mark in marks)
-    assert sum(each.metadata["group"] == Group.EVERYDAY for each in dataclasses.fields(Settings)) <= 12
+    assert sum(each.metadata["group"] == SettingGroup.EVERYDAY for each in dataclasses.fields(Settings)) <= 12

@@ -32,7 +32,7 @@ _STARTING_POINTS = 9973
 
 
 @dataclass
-class _File:
+class _ParsedFile:
     """The series of one file, by device and recording, which hold its first `done` records."""
 
     lines: Lines
@@ -59,7 +59,7 @@ class Logs:
         self._stretch = stretch_lines(columns)
         self._ledger = Ledger(self._cache, self._cache.ledger_name(columns.features, columns.time, columns.window))
         self._readers: dict[object, LineReader] = {}
-        self._files: dict[object, _File] = {}
+        self._files: dict[object, _ParsedFile] = {}
 
     def read(self, paths: list[str]) -> Table:
         parsed = self._parse(paths)
@@ -67,13 +67,13 @@ class Logs:
         files = {}
         for identity, lines in parsed.items():
             file = earlier.get(identity)
-            files[identity] = file if file and file.lines is lines else _File(lines)
+            files[identity] = file if file and file.lines is lines else _ParsedFile(lines)
         if self._cache.inherited_run is not None and not len(self._ledger):
             self._note_inherited(parsed.values())
         for batch in self._batches(files.values(), self._recordings):
             self._add(batch)
         if self._ledger.is_bloated(sum(file.done for file in files.values())):
-            batches = self._batches(map(_File, parsed.values()), None)
+            batches = self._batches(map(_ParsedFile, parsed.values()), None)
             self._ledger.forget_absent(np.concatenate([piece.keys for piece in batch]) for batch in batches)
         self._ledger.sync()
         # An unfinished last line may yet change, so its file is cut afresh next time.
@@ -120,7 +120,7 @@ class Logs:
             fix = "Move the oldest files away" if self._is_folder else "Save data of this size as .npy"
             raise UserError(f"{self._path} holds over {MAX_VALUES:,} values. {fix}.", notice=notice("too much data"))
 
-    def _batches(self, files: Iterable[_File], recordings: Recordings | None) -> Iterator[list[Piece]]:
+    def _batches(self, files: Iterable[_ParsedFile], recordings: Recordings | None) -> Iterator[list[Piece]]:
         """The lines that are new, gathered across files so that the ledger is read as seldom as may be."""
         batch, size = [], 0
         for file in files:
@@ -132,7 +132,7 @@ class Logs:
         if batch:
             yield batch
 
-    def _pieces(self, file: _File, recordings: Recordings | None) -> Iterator[Piece]:
+    def _pieces(self, file: _ParsedFile, recordings: Recordings | None) -> Iterator[Piece]:
         classes = np.array([*(self._labels[label] for label in file.lines.labels), np.nan], np.float32)
         for records in file.lines.records.pieces(file.done):
             target = records["target"]
@@ -173,7 +173,7 @@ class Logs:
 
     def _note_inherited(self, parsed: Iterable[Lines]) -> None:
         """The run began under a version that went by each line's place alone, and kept no record."""
-        for batch in self._batches(map(_File, parsed), None):
+        for batch in self._batches(map(_ParsedFile, parsed), None):
             for piece in batch:
                 if count := piece.series.count:
                     numbers = count.next + count.step * np.arange(len(piece.keys))

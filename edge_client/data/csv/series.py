@@ -125,7 +125,7 @@ class Series:
         return run_keys(samples, self._run_lines, _RUN_CHANGES)
 
 
-class Stacked:
+class StackedSeries:
     """The rows of many series as one array. They are read when asked for, so overlapping windows take no memory."""
 
     def __init__(self, series: list[Series], row_shape: tuple[int, ...], dtype: type) -> None:
@@ -144,7 +144,7 @@ class Stacked:
         return found
 
 
-class Windows(Stacked):
+class Windows(StackedSeries):
     def __init__(self, series: list[Series], columns: Columns, features_last: bool) -> None:
         window, features = columns.window, len(columns.features)
         row = (features,) if not window else (window, features) if features_last else (features, window)
@@ -156,7 +156,7 @@ class Windows(Stacked):
         return (x if self._features_last else x.transpose(0, 2, 1)).reshape(len(rows), *self.shape[1:])
 
 
-class Targets(Stacked):
+class Targets(StackedSeries):
     """The numbers to predict."""
 
     def __init__(self, series: list[Series]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from edgemapo.aggregator.settings import Group, Settings
+from edgemapo.aggregator.settings import SettingGroup, Settings
 from edgemapo.core.method import codec
 from edgemapo.core.protocol.messages import Invitation, Phase, Training, Update
 from support.conversation import Conversation
@@ -81,7 +81,7 @@ def close_to(vector):
 
 
 def test_every_variant_is_tested_here():
-    variants = {each.name for each in dataclasses.fields(Settings) if each.metadata["group"] == Group.VARIANTS}
+    variants = {each.name for each in dataclasses.fields(Settings) if each.metadata["group"] == SettingGroup.VARIANTS}
     assert variants <= set(re.findall(r"(\w+)=", Path(__file__).read_text()))
 
 
