@@ -33,17 +33,27 @@ class Member:
     overdue: tuple[Stamp, float] | None = None
     comebacks: int = 0
     energy: EnergyLedger = field(default_factory=EnergyLedger)
+    counted_before_status: tuple[int, int] | None = None
     _second: float = 0.0
     _messages: int = 0
+
+    def expect_status(self) -> None:
+        """Call before each message is counted. A device may ask for the bundle before it says which process it is."""
+        if self.state == "offline" and not self.counted_before_status:
+            self.counted_before_status = self.account.boot_bytes_up, self.account.boot_bytes_down
 
     def rebooted(self, boot: int) -> None:
         """Another process speaks under this name. If it has spoken before, that is a comeback, and its bytes go on."""
         account, self.answered = self.account, None
         earlier = account.earlier_boots.pop(str(boot), None)
         self.comebacks = self.comebacks + 1 if earlier else 0
-        account.earlier_boots[str(account.boot)] = [account.boot_bytes_up, account.boot_bytes_down]
+        old_up, old_down = self.counted_before_status or (account.boot_bytes_up, account.boot_bytes_down)
+        account.earlier_boots[str(account.boot)] = [old_up, old_down]
         account.earlier_boots = dict(list(account.earlier_boots.items())[-_BOOTS_REMEMBERED:])
-        account.boot, (account.boot_bytes_up, account.boot_bytes_down) = boot, earlier or (0, 0)
+        up, down = earlier or (0, 0)
+        account.boot = boot
+        account.boot_bytes_up += up - old_up
+        account.boot_bytes_down += down - old_down
         account.is_set_up = account.has_answered = bool(earlier)
         self.energy.rebooted()
 

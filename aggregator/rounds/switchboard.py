@@ -131,6 +131,7 @@ class Switchboard:
                 self.note(name, "flooding", "it is ignored for a second. If this goes on, revoke it")
             return
         member.heard_at = now
+        member.expect_status()
         try:
             match message := member.channel.receive(payload, now):
                 case Status():
@@ -231,6 +232,7 @@ class Switchboard:
             self._store.devices.save_account(member.name, member.account)
             if member.comebacks >= _COMEBACKS:
                 self.note(member.name, "name shared", "two devices take turns under this name. Flash one with another")
+        member.counted_before_status = None
         self._unheard.discard(member.name)
         if status.poll is None:  # it may have been away, and have lost what we asked for
             member.channel.restart(now)

@@ -23,12 +23,16 @@ from edgemapo.edge_client.meters.meter import Meter
 from edgemapo.export.exporter import export
 from support.databases import sql
 from support.fleets import enrolled_kit, kit_client
+from support.processes import until
 from support.proxy import Proxy
 
 
-def test_bytes_match_a_proxy_on_the_socket(mosquitto, bundle, data_file, processes, tmp_path):
+@pytest.mark.parametrize("waiting", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_bytes_match_a_proxy_on_the_socket(waiting, mosquitto, bundle, data_file, processes, tmp_path):
     with Proxy(mosquitto.port) as proxy:
         client = processes.client(f"mqtt://127.0.0.1:{proxy.port}", "ann", data_file, "--once")
+        if waiting:  # the aggregator misses its greeting, and first hears it ask for the bundle
+            until(lambda: proxy.bytes["down"])
         device = serve(bundle.path, tmp_path / "run", broker=mosquitto.url, rounds=200, min_devices=1)["devices"]["ann"]
         client.wait(10)
     assert device["bytes_up"] == pytest.approx(proxy.bytes["up"], rel=0.01)
