@@ -6,6 +6,7 @@ from typing import Any
 from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.method.replay import digest
+from .reporting.chance import no_better_than_chance
 from .reporting.costs import costs_until, energy_by_device, energy_figures, fedavg_bytes, fleet_energy, spending_figures
 from .reporting.memory import memory_claim
 from .reporting.quality import evaluation, fairness, macro_f1
@@ -47,6 +48,7 @@ def report(run: PathLike) -> dict[str, Any]:
             "metric": metric,
             **{key: latest[key] for key in _SCORES},
             "macro_f1": macro_f1(store, latest["round"]),
+            "no_better_than_chance": no_better_than_chance(store),
             "fairness": fairness((device[metric] for device in devices.values()), metric),
             "absent": [name for name in devices if name not in latest["devices"]],
             "bytes_up": sum(device["bytes_up"] for device in devices.values()),
