@@ -138,8 +138,8 @@ def test_a_client_starts_on_a_folder_of_rubbish(mosquitto, bundle, data_file, pr
     run = json.loads((cards[0] / "state.json").read_text())["run"]
     extra = ["client.log.1", "last-crash", "last-exit", "entries-0", "part-x", f"weights-{run}-1x", ".weights-1-1.tmp"]
     for card, spared in zip(cards, [(), ("state.json", "bundle-")], strict=True):
-        for path in [*card.iterdir(), *(card / name for name in extra)]:
-            if not path.name.startswith(spared):
+        for path in [*card.rglob("*"), *(card / name for name in extra)]:
+            if not path.is_dir() and not path.name.startswith(spared):
                 path.write_bytes(dice.randbytes(100_000))
     for name in trial.names:
         trial.client(name)

@@ -38,8 +38,8 @@ def test_two_devices_with_one_name(mosquitto, bundle, data_file, processes, tmp_
         first.terminate()
         first.wait()
         result = trial.advance().finish(cards=[tmp_path / "twin", trial.state("bo")])
-        for way in ("up", "down"):
-            assert 0.8 * proxy.bytes[way] < result["devices"]["ann"][f"bytes_{way}"] <= proxy.bytes[way]
+        for way in ("up", "down"):  # the twin that was ended cannot say whether the last message reached it
+            assert result["devices"]["ann"][f"bytes_{way}"] == pytest.approx(proxy.bytes[way], rel=0.02)
         trial.client("ann", broker=url)
         assert trial.serve(result["rounds"] + 100).wait(120) == 0  # a run also ends while the two take turns
         assert len(trial.look()) == result["rounds"] + 100

@@ -57,12 +57,20 @@ class Account:
             up=max(0, usage.bytes_up + answer_bytes - self.boot_bytes_up),
             down=max(0, usage.bytes_down - self.boot_bytes_down),
         )
+        self._take_back(down=self.boot_bytes_down - usage.bytes_down)
         self.has_answered = True
         for span in usage.spans.values():
             if span.cpu_us is not None:
                 self.cpu_us = (self.cpu_us or 0) + span.cpu_us
             if span.peak_rss_kib is not None:
                 self.peak_rss_kib = max(self.peak_rss_kib or 0, span.peak_rss_kib)
+
+    def _take_back(self, *, down: int) -> None:
+        """Uncount bytes that were sent to the device and did not reach it, as when its connection had broken."""
+        for stage in ("idling", "setup", "training"):
+            if (amount := min(down, self.unfiled_bytes.get(stage, (0, 0))[1])) > 0:
+                self.count(stage, down=-amount)
+                down -= amount
 
     def take_unfiled_bytes(self) -> dict[Stage, StageBytes]:
         taken, self.unfiled_bytes = self.unfiled_bytes, {}

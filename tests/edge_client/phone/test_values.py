@@ -44,6 +44,7 @@ def test_the_model_gets_the_rows_that_it_gets_in_python(tmp_path):
     *results, refused = on_the_page(tmp_path, [*cases, (readings, X, 1 + np.arange(60) % 2)])
     for (bundle, x, y), result in zip(cases, results, strict=True):
         expected, _, found = taken(Table(x, y), bundle.manifest.rows)
+        assert "error" not in result, result
         assert result["x"] == pytest.approx(expected.ravel(), abs=1e-4)
         assert [(each["kind"], *each["numbers"]) for each in result["findings"]] == found
     assert sum(bool(result["findings"]) for result in results) == 8

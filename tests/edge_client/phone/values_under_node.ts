@@ -14,7 +14,8 @@ for (const { bundle, data } of JSON.parse(cases)) {
   const model = new Model(new Uint8Array(readFileSync(bundle)), "default");
   try {
     const form = model.manifest.rows;
-    const rows = screened(fileTable(new Uint8Array(readFileSync(data)), form, "phone"), form);
+    const table = fileTable(new Uint8Array(readFileSync(data)), form, "phone", new Float64Array());
+    const rows = screened(table.rows, form);
     const { b } = await model.train(rows, 0, TRAINING);
     results.push({ x: [...model.input(rows.x).data], findings: rows.findings, b: [...b] });
   } catch (error) {
