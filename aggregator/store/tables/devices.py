@@ -57,7 +57,8 @@ class Account:
             up=max(0, usage.bytes_up + answer_bytes - self.boot_bytes_up),
             down=max(0, usage.bytes_down - self.boot_bytes_down),
         )
-        self._take_back(down=self.boot_bytes_down - usage.bytes_down)
+        if usage.bytes_down:  # a client that counts nothing leaves it all to us
+            self._take_back(down=self.boot_bytes_down - usage.bytes_down)
         self.has_answered = True
         for span in usage.spans.values():
             if span.cpu_us is not None:
