@@ -6,14 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from .interface import Note
+from .interface import RunContext
+from .pacing import schedule
 from .weighting import Cohort, Doubles
 
 WEIGHT_CAP = 2.0  # times the uniform share
 ROWS_CAP = 4.0  # times the median
 LENGTH_CAP = 2.5  # times the median
-_DISTRUSTED_SHARE = 0.1
-_STRIKES = 2
+_DISTRUSTED_SHARE = 0.03
+_DOUBTING_STRIKES, _STRIKES = 2, 4
+_PROGRESS = 0.95  # times its lowest loss
+_LENGTH_MEMORY = 0.999  # a round
 
 
 def _median(values: Doubles) -> float:
@@ -30,10 +33,16 @@ def capped(weights: Doubles, cap: float) -> Doubles:
 
 
 class Guards:
-    """`strikes` counts the rounds in a row in which each device has learnt nothing. It is stored with the run."""
+    """They must leave alone an honest device that the model serves badly, which has a high loss and a long update.
 
-    def __init__(self, classes: int, strikes: dict[str, float], note: Note) -> None:
-        self._chance_loss, self._strikes, self._note = math.log(classes) if classes else None, strikes, note
+    In the run's state, `strikes` counts the rounds in which each device has learnt nothing, `lowest` is its lowest
+    loss in those, and `length` is that of the fleet's longest usual update.
+    """
+
+    def __init__(self, run: RunContext) -> None:
+        self._run, self._note = run, run.note
+        self._strikes: dict[str, int] = run.state.setdefault("strikes", {})
+        self._lowest: dict[str, float] = run.state.setdefault("lowest", {})
 
     def _tell(self, cohort: Cohort, which: np.ndarray, kind: str, detail: str, values: Doubles) -> None:
         for index in np.flatnonzero(which):
@@ -44,36 +53,63 @@ class Guards:
         self._tell(cohort, cohort.rows > most, "rows bounded", "it claims {:.0f} rows", cohort.rows)
         return replace(cohort, rows=np.minimum(cohort.rows, most))
 
-    def believable(self, cohort: Cohort) -> Cohort:
-        """The cohort with its claims bounded.
+    def is_on_trial(self, name: str) -> bool:
+        return _DOUBTING_STRIKES <= self._strikes.get(name, 0) < _STRIKES
 
-        Wrong labels and a rare class both give a high loss, but only the rare class can be learnt. A device that
-        ends local training no better than chance, while the others do far better, gets no credit for its loss.
-        """
-        usual = _median(cohort.losses)
-        hopeless = cohort.losses > (max(0.9 * self._chance_loss, 1.5 * usual) if self._chance_loss else 10 * abs(usual))
-        self._tell(cohort, hopeless, "loss ignored", "its loss after training is {:.3g}", cohort.losses)
-        for name, struck in zip(cohort.names, hopeless.tolist(), strict=True):
-            if struck:
-                self._strikes[name] = self._strikes.get(name, 0) + 1
-            else:
-                self._strikes.pop(name, None)
+    def believable(self, cohort: Cohort) -> Cohort:
+        """The cohort with its claims bounded, and with the median loss for each device that keeps failing to learn."""
+        self._count_strikes(cohort)
+        doubted = self._has_strikes(cohort, _DOUBTING_STRIKES)
+        self._tell(
+            cohort,
+            self._has_strikes(cohort, _STRIKES),
+            "distrusted",
+            "its loss after training stays at {:.3g}",
+            cohort.losses,
+        )
         return replace(
             self.with_rows_bounded(cohort),
-            losses=np.where(hopeless, usual, cohort.losses),
-            losses_before=np.where(hopeless, _median(cohort.losses_before), cohort.losses_before),
+            losses=np.where(doubted, _median(cohort.losses), cohort.losses),
+            losses_before=np.where(doubted, _median(cohort.losses_before), cohort.losses_before),
         )
 
     def bounded_shares(self, cohort: Cohort, weights: Doubles) -> Doubles:
-        strikes, cap = np.array([self._strikes.get(name, 0) for name in cohort.names]), WEIGHT_CAP / len(weights)
-        self._tell(cohort, strikes >= _STRIKES, "distrusted", "no better than chance, {:.0f} times running", strikes)
-        weights = weights * np.where(strikes >= _STRIKES, _DISTRUSTED_SHARE, 1)
-        weights /= weights.sum()
-        self._tell(cohort, weights > cap * (1 + 1e-9), "weight capped", "it would have had {:.1%}", weights)
-        return capped(weights, cap)
+        weights = weights * np.where(self._has_strikes(cohort, _STRIKES), _DISTRUSTED_SHARE, 1)
+        return capped(weights / weights.sum(), WEIGHT_CAP / len(weights))
 
     def shortening(self, cohort: Cohort, lengths: Doubles) -> Doubles:
-        """(m,) the factor for each update."""
-        times = (lengths + 1e-30) / (_median(lengths) + 1e-30)
-        self._tell(cohort, times > LENGTH_CAP, "update shortened", "it was {:.3g} times the median", times)
+        """(m,) the factor for each update.
+
+        Once most devices are served well, their updates are short. A newcomer's may be as long as theirs once were.
+        """
+        usual, state = _median(lengths), self._run.state
+        if len(lengths) >= 3:  # or one device could set it
+            longest = state.get("length") or usual
+            state["length"] = max(_LENGTH_MEMORY * longest, min(usual, 2 * longest))
+        usual = max(usual, state.get("length", 0.0) * schedule(cohort.settings, cohort.round))
+        times = (lengths + 1e-30) / (usual + 1e-30)
+        self._tell(cohort, times > LENGTH_CAP, "update shortened", "it was {:.3g} times the usual length", times)
         return np.minimum(1, LENGTH_CAP / times)
+
+    def _count_strikes(self, cohort: Cohort) -> None:
+        """Wrong labels and unusual rows both give a high loss, but only unusual rows can be learnt.
+
+        A strike is a round that a device ends no better than chance, far behind the others, and with no progress.
+        """
+        usual, classes = _median(cohort.losses), self._run.classes
+        chance = 0.9 * (math.log(classes) if classes else 1.0)  # a regression's targets are standardised
+        hopeless = max(chance, (1.5 if classes else 10) * abs(usual))
+        if classes and usual > chance:  # nobody has learnt much yet
+            hopeless = max(hopeless, 10 * usual)
+        for name, loss in zip(cohort.names, cohort.losses.tolist(), strict=True):
+            if loss <= hopeless:
+                self._strikes.pop(name, None)
+                self._lowest.pop(name, None)
+            elif name in self._lowest and loss < _PROGRESS * self._lowest[name]:
+                self._lowest[name] = loss
+            else:
+                self._lowest.setdefault(name, loss)
+                self._strikes[name] = self._strikes.get(name, 0) + 1
+
+    def _has_strikes(self, cohort: Cohort, count: int) -> np.ndarray:
+        return np.array([self._strikes.get(name, 0) >= count for name in cohort.names])

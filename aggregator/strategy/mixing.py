@@ -46,9 +46,8 @@ class WeightedMean(Strategy):
     def start(self) -> None:
         run = self.run
         self._weighting = find_weighting(run.settings.weighting)
-        self._strikes: dict[str, float] = run.state.setdefault("strikes", {})
         self._memory: dict[str, float] = run.state.setdefault("memory", {})
-        self._guards = Guards(run.classes, self._strikes, run.note) if run.settings.guards else None
+        self._guards = Guards(run) if run.settings.guards else None
 
     def aggregate(self, updates: Updates, round: int) -> Mix:
         settings, layout = self.run.settings, self.run.layout
@@ -62,8 +61,8 @@ class WeightedMean(Strategy):
         return Mix(self._aligned(b, stacked), dict(zip(stacked.cohort.names, weights.tolist(), strict=True)))
 
     def needs_all_steps(self, device: str) -> bool:
-        """After one strike, only more steps can show whether a device has a rare class or wrong labels."""
-        return self._strikes.get(device) == 1
+        """Before it is distrusted, only more steps can show whether a device has a rare class or wrong labels."""
+        return bool(self._guards and self._guards.is_on_trial(device))
 
     def _aligned(self, b: Floats, stacked: Stacked) -> Floats:
         """Where FedEBA+ adjusts the mean."""

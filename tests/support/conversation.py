@@ -101,8 +101,4 @@ def digests(result):
 
 def faults(result):
     """The events other than the guards' everyday ones."""
-    return {
-        kind: count
-        for kind, count in result["events"].items()
-        if kind not in ("weight capped", "update shortened", "loss ignored")
-    }
+    return {kind: count for kind, count in result["events"].items() if kind != "update shortened"}

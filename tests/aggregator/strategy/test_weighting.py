@@ -93,10 +93,25 @@ def test_a_liar_is_bounded_then_distrusted_while_a_hard_case_gains():
     honest = {name: update([1, 0], loss=0.5) for name in "abc"}
     updates = honest | {"liar": update([0, 1e9], rows=10**9, loss=50), "rare": update([1, 0], loss=1.5, before=6)}
     mixing = mixer(notes := [])
-    first, second = mixing.aggregate(updates, 0), mixing.aggregate(updates, 1)
-    assert first.b[1] <= 0.4 * 2.5 + 1e-6 and second.weights["liar"] < 0.1 and second.weights["rare"] > 0.3
-    assert {kind for device, kind in notes if device == "liar"} >= {"update shortened", "rows bounded", "distrusted"}
-    assert {kind for device, kind in notes if device == "rare"} <= {"weight capped"}
+    first, *_, fourth = (mixing.aggregate(updates, round) for round in range(4))
+    assert first.b[1] <= 0.4 * 2.5 + 1e-6 and fourth.weights["liar"] < 0.05 and fourth.weights["rare"] > 0.3
+    assert set(notes) == {("liar", kind) for kind in ("update shortened", "rows bounded", "distrusted")}
+
+
+def test_a_device_above_chance_is_trusted_while_it_makes_progress():
+    mixing, served = mixer(notes := []), {name: update([1, 0], loss=0.2, before=0.3) for name in "abcd"}
+    for round, loss in enumerate(12 * 0.9 ** np.arange(15)):
+        weights = mixing.aggregate(served | {"new": update([1, 0], loss=loss, before=loss + 1)}, round).weights
+        assert weights["new"] > 0.3
+    assert not notes
+
+
+def test_a_newcomers_update_may_be_as_long_as_the_fleets_once_were():
+    mixing = mixer(notes := [], schedule="constant", weighting="uniform")
+    mixing.aggregate({name: update([1, 0]) for name in "abc"}, 0)
+    settled = {name: update([0.01, 0]) for name in "abc"}
+    assert mixing.aggregate(settled | {"new": update([0, 2])}, 1).b[1] == pytest.approx(0.5) and not notes
+    assert mixing.aggregate(settled | {"new": update([0, 50])}, 2).b[1] == pytest.approx(2.5 / 4, rel=0.01)
 
 
 @pytest.mark.parametrize("size", [1e-6, 1e3])
