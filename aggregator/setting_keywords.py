@@ -28,6 +28,8 @@ class SettingKeywords(TypedDict, total=False):
     rate: float
     server_rate: float
     schedule: Literal["cosine", "endless", "constant"]
+    momentum: float
+    weight_decay: float
     bits_up: int
     bits_down: int
     coarseness_up: float

@@ -58,16 +58,18 @@ class Settings:
     panel: int = _devices(500, "Devices that evaluate, except at the end; 0 is all.", least=0)
     guards: bool = _devices(True, "Bound what each device claims and sends, and roll back if training diverges.")
 
-    pace: float = _steps(0.35, "A round's step, relative to the weights' size; 0 is plain SGD.", least=0, most=100)
-    rate: float = _steps(0.0, "The local step size (with a pace, the first); 0 takes the bundle's.", least=0, most=1e6)
+    pace: float = _steps(0.35, "Take unwhitened steps, of this size relative to the weights.", least=0, most=100)
+    rate: float = _steps(0.0, "Take unwhitened local steps of this size; 0 is the bundle's.", least=0, most=1e6)
     server_rate: float = _steps(1.0, "The aggregator's step over the devices' mean step.", least=1e-3, most=1e3)
     schedule: Literal["cosine", "endless", "constant"] = _steps("cosine", "How the steps shrink over the run.")
+    momentum: float = _steps(0.0, "The momentum of local steps. It starts each round at zero.", least=0, most=0.999)
+    weight_decay: float = _steps(0.0, "Adds this times the weights to their gradient.", least=0, most=1e3)
     bits_up: int = _steps(4, "Bits per number of an uploaded B: 2 to 8, or 32.")
     bits_down: int = _steps(4, "Bits per number of the mixed B: 2 to 8, or 32.")
     coarseness_up: float = _steps(1.0, "Round an uploaded B to this times its RMS; 0 rounds finely.", least=0, most=8)
     coarseness_down: float = _steps(2.0, "Round the mixed B to this times its RMS; 0 rounds finely.", least=0, most=8)
 
-    layout: str = _variant("default", "Which of the bundle's layouts to train.")
+    layout: str = _variant("default", "Which of the bundle's layouts to train: default, segments, paper or fedavg.")
     redraw_every: int = _variant(1, "MAPO: rounds between draws of A; 0 keeps the first.", least=0)
     redraw_after: int = _variant(0, "MAPO: rounds of warm-up, which keep the first A.", least=0)
     variance_decay: float = _variant(0.0, "MAPO: A's variance is 1 / (1 + variance_decay * round).", least=0)
@@ -141,7 +143,7 @@ def resolve(bundle: Bundle, chosen: dict[str, Any], stored: dict[str, Any] | Non
     layout = _sized(bundle, settings.layout, settings.k)
     if stored and layout != stored["layout"]:
         raise UserError(f"This run began with layout {stored['layout']}, not {layout}. Keep it, or give a new --out.")
-    if settings.pace and not (bundle.layout(layout).blocks[0].stride or bundle.layout(layout).is_whitened):
+    if settings.pace and not (bundle.layout(layout).blocks[0].stride or bundle.layout(layout).whitened):
         raise UserError(f"The layout {layout} has one block, and a pace needs one for each tensor. Give --pace 0.")
     return dataclasses.replace(settings, layout=layout, rate=settings.rate or bundle.manifest.rates[layout])
 

@@ -23,14 +23,12 @@ from .method.seeds import Floats
 from .protocol.schema import parse
 from .rows import Rows
 
-FORMAT = 2  # only a bundle with a whitened layout needs it. The others are written as 1, which 0.1.0 reads
+FORMAT = 2
 MAX_WEIGHTS = 1 << 29
 MAX_MANIFEST_BYTES = 16 << 20
 MAX_GRAPH_BYTES = 256 << 20
 INFERENCE, PREDICT, PLAIN_SGD = "inference", "predict", "sgd"  # the graphs that belong to no layout
 _MANIFEST, _WEIGHTS = "manifest.json", "weights.f32"
-# 0.1.0 refuses a manifest with a field that it does not know, so these fields of `Rows` have a member of their own.
-_SAMPLE, _SAMPLE_FIELDS = "sample.json", ("divided", "spans", "target_spans", "numbered")
 _NUMBERED_TASKS = ("motion", "cifar-cnn", "resnet18", "shakespeare-lstm", "transformer")  # built into 0.1.0
 
 
@@ -53,6 +51,7 @@ class Manifest:
     `aliases` and `counters` complete the module's state: other names
     of tied tensors, and whole numbers such as BatchNorm's count of batches.
     `scratch_bytes` is the most that each graph's intermediate values take at once, in its order of nodes.
+    `class_shares` are those of the sample's labels, or empty if there was no sample.
     """
 
     name: str
@@ -66,6 +65,7 @@ class Manifest:
     aliases: dict[str, str] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
     scratch_bytes: dict[str, int] = field(default_factory=dict)
+    class_shares: tuple[float, ...] = ()
     sha256: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT
 
@@ -74,6 +74,8 @@ class Manifest:
             raise ValueError("a shape is empty")
         if not 0 < self.slices <= self.batch_rows or self.noise_size < 0:
             raise ValueError("the batch is empty")
+        if len(self.class_shares) not in (0, len(self.rows.classes)) or not all(s > 0 for s in self.class_shares):
+            raise ValueError("each class needs a share above 0")
         if not 0 < self.weight_count <= MAX_WEIGHTS:
             raise ValueError(f"a model must have 1 to {MAX_WEIGHTS:,} weights")
         for name, layout in self.layouts.items():
@@ -123,6 +125,14 @@ def _whole(member: IO[bytes]) -> bytes:
     return b"".join(iter(lambda: member.read(1 << 20), b""))
 
 
+def _with_rows_inferred(manifest: Manifest) -> Manifest:
+    """Format 1 does not say how values and labels are meant, so the rest must tell what it can."""
+    rows = manifest.rows
+    pixels = not rows.columns and all(0 <= each <= 1 for each in (*rows.mean, *rows.std))
+    rows = dataclasses.replace(rows, divided="uint8" if pixels else "none", numbered=manifest.name in _NUMBERED_TASKS)
+    return dataclasses.replace(manifest, rows=rows)
+
+
 class Bundle:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -136,19 +146,8 @@ class Bundle:
                     "Upgrade edgemapo."
                 )
             self.manifest = parse(Manifest, plain)
-        self.manifest = dataclasses.replace(self.manifest, rows=self._whole_rows())
-
-    def _whole_rows(self) -> Rows:
-        rows = self.manifest.rows
-        if _SAMPLE not in self.manifest.sha256:  # exported by 0.1.0, so the rest must tell what it can
-            pixels = not rows.columns and all(0 <= each <= 1 for each in (*rows.mean, *rows.std))
-            numbered = self.manifest.name in _NUMBERED_TASKS
-            return dataclasses.replace(rows, divided="uint8" if pixels else "none", numbered=numbered)
-        with self._member(_SAMPLE, MAX_MANIFEST_BYTES) as file:
-            self._check(_SAMPLE, text := _whole(file))
-            if not isinstance(sample := json.loads(text), dict):
-                raise ValueError(f"{_SAMPLE} holds no object")
-            return parse(Rows, dataclasses.asdict(rows) | {key: sample[key] for key in _SAMPLE_FIELDS})
+        if self.manifest.format == 1:
+            self.manifest = _with_rows_inferred(self.manifest)
 
     @cached_property
     def sha256(self) -> bytes:
@@ -211,15 +210,9 @@ def is_bundle(path: Path) -> bool:
 
 def write_bundle(path: Path, manifest: Manifest, weights: Floats, graphs: Mapping[str, bytes]) -> None:
     """`graphs` is keyed by `graph_member`. The same content gives the same file."""
-    plain = dataclasses.asdict(manifest)
-    if not any(layout.is_whitened for layout in manifest.layouts.values()):
-        plain["format"] = 1
-        for block in (block for layout in plain["layouts"].values() for block in layout["blocks"]):
-            del block["rank"]
-    sample = json.dumps({key: plain["rows"].pop(key) for key in _SAMPLE_FIELDS})
-    members = {_SAMPLE: sample.encode(), **graphs, _WEIGHTS: weights.view(np.uint8).data}
+    members = {**graphs, _WEIGHTS: weights.view(np.uint8).data}
     sums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
-    text = json.dumps(plain | {"sha256": sums})
+    text = json.dumps(dataclasses.asdict(dataclasses.replace(manifest, sha256=sums)))
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in {_MANIFEST: text.encode(), **members}.items():
             level = 1 if name == _WEIGHTS else None  # weights shrink by a quarter, and no further for more effort

@@ -7,11 +7,12 @@ import numpy as np
 import xxhash
 
 from ..core.bundle import INFERENCE, Bundle
-from ..core.method import codec, seeds
-from ..core.method.layout import FEWEST_STATISTICS_ROWS, Layout
+from ..core.method import seeds
+from ..core.method.layout import FEWEST_STATISTICS_ROWS
 from ..core.method.seeds import Floats
 from ..core.protocol.messages import ClassCounts, Training
 from .data.table import Array, Dataset
+from .descent import BatchGradient, Descent
 from .engine.loading import Graph, load_graph
 from .whitening import Whitener
 
@@ -20,14 +21,6 @@ class Trained(NamedTuple):
     b: Floats
     loss: float
     loss_before: float
-
-
-class BatchGradient(NamedTuple):
-    """A batch's mean loss, its gradient (k,) by B, and for each block with a rank the mean z z^T (r, r) of z = A x."""
-
-    loss: float
-    gradient: Floats
-    moments: list[Floats]
 
 
 class Batch(NamedTuple):
@@ -63,33 +56,6 @@ def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[
         order = order[size:]
 
 
-def _step(
-    found: BatchGradient,
-    b: Floats,
-    *,
-    layout: Layout,
-    training: Training,
-    whitener: Whitener | None,
-    guide: Floats | None,
-) -> Floats:
-    """What one step of descent subtracts from B (k,). The gradient is overwritten to save memory."""
-    gradient = found.gradient
-    if training.proximal:  # FedProx: the gradient of mu / 2 * |B x A|^2
-        blocks = (part.block for part in layout.parts)
-        gradient += b * layout.repeat(
-            [training.proximal * block.s if block.role == "trained" else 0 for block in blocks]
-        )
-    if whitener:
-        step = whitener.step(gradient, loss=found.loss, moments=found.moments, rate=training.rate)
-    else:
-        step = np.multiply(gradient, layout.per_segment(trained=training.rate, statistics=1, scaled=True), out=gradient)
-    if guide is not None:
-        step -= layout.per_segment(trained=training.alpha, statistics=0) * (step + guide)
-    if training.clip and (length := layout.norm(step)) > training.clip:
-        step *= layout.per_segment(trained=training.clip / length, statistics=1)
-    return step
-
-
 class Trainer:
     """Holds no state between calls, so devices in one process can share it, from several threads."""
 
@@ -105,7 +71,7 @@ class Trainer:
         self._on_step, self._engine = on_step, engine
         self.bundle, self.layout = bundle, bundle.layout(layout)
         self._layout_name, self._threads = layout, threads
-        self._tensors = bundle.manifest.views(weights)
+        self._weights, self._tensors = weights, bundle.manifest.views(weights)
         self._no_shift = np.zeros(len(bundle.manifest.rows.classes) or 1, np.float32)
         self._graphs: dict[str, Graph] = {}
 
@@ -146,9 +112,9 @@ class Trainer:
         before the step that learnt from it, so it costs no further pass; with `exact_loss` one more batch gives it.
         """
         layout, steps, data = self.layout, training.steps, data.screened
-        a, b = layout.expand(seed, training.draw), np.zeros(layout.k, np.float32)
-        whitener = Whitener(layout, coverage=self._coverage(data)) if layout.is_whitened else None
-        guide = codec.decode(training.guide, layout) if training.guide else None
+        a = layout.expand(seed, training.draw)
+        whitener = Whitener(layout, coverage=self._coverage(data)) if layout.whitened else None
+        descent = Descent(layout, training, weights=self._weights, a=a, whitener=whitener)
         shift = (
             self._log_prior(data) * training.logit_adjustment
             if training.logit_adjustment and self.bundle.manifest.rows.classes
@@ -161,31 +127,32 @@ class Trainer:
         withheld, seen = statistics.block.role == "statistics" and not stays_here, set[bytes]()
         with np.errstate(all="ignore"):  # the aggregator hears of divergence, and acts on it
             for index, rows in enumerate(drawn):
-                found = self.gradient(data, rows, a, b, seed, round, name, index, shift=shift)
+                found = self.gradient(data, rows, a, descent.b, seed, round, name, index, shift=shift)
                 losses.append(found.loss)
                 if index == steps:
                     break
-                b -= _step(found, b, layout=layout, training=training, whitener=whitener, guide=guide)
+                descent.step(found)
                 if withheld:  # by content, since a stuck sensor repeats one row
                     seen.update(xxhash.xxh3_64_digest(row.tobytes()) for row in self.batch(data, rows).x)
                     withheld = len(seen) < FEWEST_STATISTICS_ROWS
         if withheld:
-            b[statistics.b] = 0
+            descent.b[statistics.b] = 0
         later = losses[steps if training.exact_loss else steps // 2 :]
-        return Trained(b=b, loss=sum(later) / len(later), loss_before=losses[0])
+        return Trained(b=descent.b, loss=sum(later) / len(later), loss_before=losses[0])
 
     def _log_prior(self, data: Dataset) -> Floats:
-        """(classes,) of this device's labels, smoothed. Added to the scores, it stops absent classes being unlearnt."""
-        counts = self._class_counts(data) + 1
-        return np.log(counts / counts.sum()).astype(np.float32)
+        """(classes,) log of this device's share of each label, smoothed, over the fleet's share if that is known.
+
+        Added to the scores, it stops the device from unlearning the classes that it has few of.
+        """
+        manifest = self.bundle.manifest
+        counts = data.class_counts(len(manifest.rows.classes)) + 1
+        return np.log(counts / counts.sum() / np.array(manifest.class_shares or 1)).astype(np.float32)
 
     def _coverage(self, data: Dataset) -> float:
         """The share of the classes that this device has."""
-        return float((self._class_counts(data) > 0).mean()) if self.bundle.manifest.rows.classes else 1.0
-
-    def _class_counts(self, data: Dataset) -> Array:
-        labels = np.asarray(data.y[data.train[:: 1 + len(data.train) // 10_000]]).ravel().astype(np.int64)
-        return np.bincount(labels, minlength=len(self._no_shift))
+        classes = len(self.bundle.manifest.rows.classes)
+        return float((data.class_counts(classes) > 0).mean()) if classes else 1.0
 
     def score(self, data: Dataset) -> Scored:
         manifest, data = self.bundle.manifest, data.screened

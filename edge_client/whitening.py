@@ -21,6 +21,8 @@ class Whitener:
         self._layout, self._layers = layout, [part for part in layout.parts if part.block.rank]
         self._trained = slice(sum(block.k for block in layout.blocks if block.role == "trained"))
         self._sums = [np.zeros((part.block.rank, part.block.rank)) for part in self._layers]
+        self._inverses = [np.eye(part.block.rank, dtype=np.float32) for part in self._layers]
+        self._scales = layout.per_segment(trained=1, statistics=1, scaled=True)
         self._steps = 0
 
     def step(self, gradient: Floats, *, loss: float, moments: Sequence[Floats], rate: float) -> Floats:
@@ -28,16 +30,21 @@ class Whitener:
 
         S (r, r) is the mean of a layer's `moments` in this round so far, damped. A block with no rank has S = 1.
         """
-        self._steps += 1
-        direction = gradient * self._layout.per_segment(trained=1, statistics=1, scaled=True)
-        for part, total, moment in zip(self._layers, self._sums, moments, strict=True):
-            total += moment
-            rank = part.block.rank
-            diagonal = float(total.trace()) / rank
-            if 0 < diagonal < math.inf:  # or the layer has had only zeros, or training has diverged
-                damped = (total + self._damping * diagonal * np.eye(rank)) / self._steps
-                direction[part.b] = np.linalg.solve(damped, direction[part.b].reshape(rank, -1)).ravel()
-        descent = float(np.einsum("i,i", gradient[self._trained], direction[self._trained], dtype=np.float64))
-        most = _MOST_DESCENT * max(loss, 0.0)
+        self._observe(moments)
+        direction = gradient * self._scales
+        for part, inverse in zip(self._layers, self._inverses, strict=True):
+            direction[part.b] = (inverse @ direction[part.b].reshape(len(inverse), -1)).ravel()
+        descent = float(gradient[self._trained] @ direction[self._trained])
+        most = _MOST_DESCENT * abs(loss)  # only the user's own loss can be negative
         direction[self._trained] *= rate * (most / descent if descent > most else 1.0)
         return direction
+
+    def _observe(self, moments: Sequence[Floats]) -> None:
+        """Inverting is slow, and the mean soon settles, so S is renewed only at steps 1, 2, 4, 8 and so on."""
+        self._steps += 1
+        for total, moment, inverse in zip(self._sums, moments, self._inverses, strict=True):
+            total += moment
+            if self._steps.bit_count() == 1:
+                diagonal = float(total.trace()) / len(total)
+                if 0 < diagonal < math.inf:  # or the layer has had only zeros, or training has diverged
+                    inverse[:] = self._steps * np.linalg.inv(total + self._damping * diagonal * np.eye(len(total)))

@@ -29,7 +29,6 @@ def export_model(
     engines: Collection[str] | None = None,
     seed: int = 0,
     weight_bits: int | None = None,
-    whiten: bool = False,
     **reading: Unpack[DataKeywords],
 ) -> Bundle:
     """Write the bundle of `model`: a module, a built-in name, or `file.py:function`. It needs the `export` extra.
@@ -38,7 +37,6 @@ def export_model(
     `loss(output, y)` replaces cross-entropy or squared error. B has about `k` numbers, and `sweep` lists other
     sizes to offer, for `profile` and `experiment`. ONNX graphs are always made, since the aggregator runs them.
     `weight_bits` rounds the initial weights, which shrinks the bundle. It suits random ones, and harms pretrained ones.
-    `whiten` makes the default layout take whitened steps, which need fewer rounds.
     """
     try:
         from .exporter import export
@@ -55,6 +53,5 @@ def export_model(
         engines=engines,
         seed=seed,
         weight_bits=weight_bits,
-        whiten=whiten,
         **reading,
     )

@@ -57,7 +57,6 @@ def export(
     engines: Collection[str] | None = None,
     seed: int = 0,
     weight_bits: int | None = None,
-    whiten: bool = False,
     **reading: Unpack[DataKeywords],
 ) -> Bundle:
     """The work of `edgemapo.export_model`, which describes the arguments."""
@@ -72,8 +71,6 @@ def export(
         check_known(engine, ENGINES, "an engine")
     if "executorch" in engines and not find_spec("executorch"):
         raise UserError(f"ExecuTorch is not installed. {install_hint('executorch')}")
-    if whiten and loss:
-        raise UserError("A whitened step needs a loss whose least value is known. Leave out --whiten or --loss.")
     own_loss = find_function(loss, "loss") if isinstance(loss, str) else loss
     with _seeded_on_one_thread(seed):
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)
@@ -84,17 +81,12 @@ def export(
             if (slices := 1 if own_loss else pure_model.slices()) > 1:
                 pure_model, y = PureModel(module, x[: len(x) // slices]), y[: len(x) // slices]
             joint = joint_graph(pure_model, y, rows, own_loss)
-            kinds = [use.kind for use in uses(joint).values()] if whiten else []
+            kinds = [use.kind for use in uses(joint).values()]
             first = Checker(pure_model, y, rows, own_loss).differentiate(pure_model.values)
             reach = calibration.reach(first.loss.item(), len(rows.classes))
             offered = layouts.offered(
                 pure_model.tensors, calibration.spreads(pure_model), kinds, k=k, sweep=sweep, reach=reach
             )
-            if whiten and not offered["default"].is_whitened:
-                raise UserError(
-                    "--whiten needs a Linear, convolutional or recurrent layer to train, and a k of at least one "
-                    "number for each of their rows. Raise --k, or leave out --whiten."
-                )
             graphs = make_graphs(pure_model, joint, y, rows, own_loss, offered, engines)
         except UserError:
             raise
@@ -110,6 +102,7 @@ def export(
         rates=rates,
         noise_size=pure_model.noise_size,
         slices=slices,
+        class_shares=calibration.class_shares(sample, len(rows.classes)),
     )
     scratch = {key.partition("/")[2]: scratch_bytes(graph) for key, graph in graphs.items() if key.startswith("onnx/")}
     manifest = replace(manifest, aliases=pure_model.aliases, counters=pure_model.counters, scratch_bytes=scratch)

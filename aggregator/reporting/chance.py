@@ -3,7 +3,6 @@
 import math
 
 from ...core.protocol.messages import ClassCounts
-from ..settings import Settings
 from ..store.database import Store
 from ..store.tables.scores import Evaluation
 
@@ -44,10 +43,10 @@ def _of_regression(store: Store, scores: Evaluation) -> str | None:
 
 def _causes(store: Store) -> list[str]:
     settings, events, causes = store.settings, store.events.counts(), []
-    if "rolled back" in events or settings.pace > Settings.pace or not settings.pace:
-        causes.append("The steps may be too long: try a lower --pace or --rate.")
-    elif settings.k and not store.bundle.layout(settings.layout).is_whitened:
-        causes.append("A large --k can need shorter steps: try a lower --pace, or export with --whiten.")
+    if not store.bundle.layout(settings.layout).whitened:
+        causes.append("Its steps may be too long: try a lower --pace or --rate, or the defaults with a new bundle.")
+    elif "rolled back" in events or settings.rate * settings.server_rate > 1:
+        causes.append("Its steps may be too long: try --layout default --rate 0.3.")
     if store.round < _FEW_ROUNDS:
         causes.append("It may need more --rounds.")
     if events.keys() & {"out of range", "missing marker"}:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Generator, Mapping
 from functools import partial
 
+from ...core.bundle import kind_of
 from ...core.errors import DivergedError
 from ...core.mqtt.address import PREFIX
 from ...core.protocol.messages import Phase, Profile, Score, Stamp, Training
@@ -233,8 +234,9 @@ class Aggregator:
         if not self._learner.roll_back():
             self.store.commit()
             raise DivergedError(
-                f"Training diverged in round {self.history.round + 1}. Start a new run with a rate below "
-                f"{self.settings.rate:g}, and check that the data is scaled as the model expects."
+                f"Training diverged in round {self.history.round + 1}. Start a new run with --layout "
+                f"{kind_of(self.settings.layout)} and a rate below {self.settings.rate:g}, "
+                "and check that the data is scaled as the model expects."
             )
 
     def _evaluate(self, names: list[str], patience: float = 1) -> Waiting[None]:

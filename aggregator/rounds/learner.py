@@ -59,7 +59,8 @@ class Learner:
     def prepare(self, training: Training, updates: Updates) -> Prepared | None:
         """None if training has diverged."""
         round, loss = self._history.round, statistics.median_low(update.loss_before for update in updates.values())
-        if self._settings.guards and self._trend.has_run_away(loss, round):
+        # The trend is followed even without guards, in case the run is resumed with them.
+        if self._trend.has_run_away(loss, round, classes=self._run.classes) and self._settings.guards:
             return None
         with np.errstate(all="ignore"):
             vetted = self._statistics.vet(_in_name_order(updates))
@@ -99,6 +100,8 @@ class Learner:
             proximal=settings.proximal,
             logit_adjustment=settings.logit_adjustment,
             exact_loss=settings.exact_loss,
+            momentum=settings.momentum,
+            weight_decay=settings.weight_decay,
         )
 
     def _checked(self, mix: Mix) -> Mix:

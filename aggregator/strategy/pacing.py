@@ -74,7 +74,7 @@ class Pacer:
     def rate(self, round: int) -> float:
         settings = self._settings
         first = settings.rate * schedule(settings, round) * self.state.backoff
-        if self._layout.is_whitened:
+        if self._layout.whitened:
             return first * min(1, (round + 1) / _WHITENED_WARM_UP_ROUNDS)
         if not settings.pace or not any(self.state.squares):
             return first
@@ -88,7 +88,7 @@ class Pacer:
     def step(self, b: Floats, rate: float, round: int) -> Floats:
         """The mixed B (k,) as it is to be applied. Statistics are left as they are."""
         layout, settings = self._layout, self._settings
-        if not settings.pace or layout.is_whitened:
+        if not settings.pace or layout.whitened:
             return b * layout.per_segment(settings.server_rate, 1)
         squares = layout.mean_squares(b) / rate**2
         running = _MEMORY * np.array(self.state.squares) + (1 - _MEMORY) * squares if self.state.squares else squares

@@ -20,7 +20,6 @@ def export(
     sweep: Annotated[list[int] | None, typer.Option(help="Another k to offer. Repeat it for several.")] = None,
     batch_rows: Annotated[int, typer.Option(help="Rows in a step.")] = 32,
     seed: Annotated[int, typer.Option(help="Seeds the model's initialisation.")] = 0,
-    whiten: Annotated[bool, typer.Option("--whiten", help="Train with whitened steps, in fewer rounds.")] = False,
     weight_bits: Annotated[int | None, typer.Option(help="Round random initial weights, for a smaller bundle.")] = None,
     label: Annotated[str | None, _reading("The CSV column to predict: its name, or its number from 1.", "COL")] = None,
     features: Annotated[list[str] | None, _reading("A column to learn from. Repeat it for several.", "COL")] = None,

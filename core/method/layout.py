@@ -65,7 +65,10 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """If it is `whitened`, devices choose the length of their own steps, and the aggregator does not rescale them."""
+
     blocks: tuple[Block, ...]
+    whitened: bool = False
 
     def __post_init__(self) -> None:
         roles = [ROLES.index(block.role) for block in self.blocks]
@@ -95,11 +98,6 @@ class Layout:
     def a_size(self) -> int:
         return self.parts[-1].a.stop
 
-    @cached_property
-    def is_whitened(self) -> bool:
-        """Devices then choose the length of their own steps, and the aggregator does not rescale them."""
-        return any(block.rank for block in self.blocks)
-
     def expand(self, seed: int, draw: int) -> Floats:
         """A, (a_size,): every block's vector end to end, from one byte of the stream per number."""
         stream = np.frombuffer(seeds.stream(self.a_size, "A", seed, draw), np.uint8)
@@ -110,6 +108,18 @@ class Layout:
             elif part.block.a == "one":
                 a[part.a] = 1
         return a
+
+    def project(self, weights: Floats, a: Floats) -> Floats:
+        """(k,) the dot product of each segment of the trained `weights` (d,) with A. It is 0 for statistics."""
+        dots = np.zeros(self.k, np.float32)
+        for part in self.parts:
+            if (block := part.block).role == "trained":
+                own, vectors, whole = weights[part.weights], a[part.a].reshape(-1, block.s), block.size // block.s
+                products = dots[part.b].reshape(block.products, -1)
+                products[:, :whole] = vectors @ own[: whole * block.s].reshape(whole, block.s).T
+                if rest := block.size % block.s:
+                    products[:, -1] = vectors[:, :rest] @ own[-rest:]
+        return dots
 
     def per_segment(self, trained: float, statistics: float, *, scaled: bool = False) -> Floats:
         """(k,) a factor for each number of B by its role; if `scaled`, trained ones times their scale."""

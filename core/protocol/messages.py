@@ -65,6 +65,8 @@ class Training:
     exact_loss: bool = False
     alpha: float = 0.0
     guide: bytes = b""
+    momentum: float = 0.0
+    weight_decay: float = 0.0
 
 
 @dataclass(frozen=True)

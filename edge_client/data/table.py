@@ -132,6 +132,11 @@ class Dataset:
         targets = self.y[rows].reshape(y.shape)
         y[...] = (targets - np.array(form.target_mean)) / np.array(form.target_std) if form.target_mean else targets
 
+    def class_counts(self, classes: int) -> Array:
+        """(classes,) how often each is the label, in an even sample of the training rows."""
+        labels = np.asarray(self.y[self.train[:: 1 + len(self.train) // 10_000]]).ravel().astype(np.int64)
+        return np.bincount(labels, minlength=classes)
+
     def all_held_out(self) -> "Dataset":
         return replace(self, train=self.train[:0], test=np.arange(len(self.x)))
 

@@ -33,7 +33,8 @@ def profile(
     """
     opened = Bundle(bundle)
     manifest, cases, skipped = opened.manifest, list[Case](), {}
-    sweep = sorted(manifest.layouts, key=lambda name: (kind_of(name), manifest.layouts[name].k))
+    names = [name for name in manifest.layouts if kind_of(name) != "segments"]  # no claim concerns that layout
+    sweep = sorted(names, key=lambda name: (kind_of(name), manifest.layouts[name].k))
     jobs = {name: ("edge_client.profile.case", name) for name in (INFERENCE, PLAIN_SGD, *sweep)}
     try:
         pytorch = importlib.metadata.version("torch")

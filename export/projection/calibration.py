@@ -7,11 +7,13 @@ import torch
 
 from ...core.bundle import kind_of
 from ...core.method.layout import Layout
+from ...edge_client.data.table import Dataset
 from ..tracing.pure_module import PureModel
 
 _LEAST_SPREAD = 0.1  # for biases and gains, which often start at zero
 _FIRST_PACE = 0.03  # of one local step
 _PLAIN_RATE = 0.1
+_TRAINED_REACH = 0.25
 
 
 def spreads(model: PureModel) -> list[float]:
@@ -24,9 +26,23 @@ def spreads(model: PureModel) -> list[float]:
 
 
 def reach(first_loss: float, classes: int) -> float:
-    """What multiplies the longest whitened step. A loss far above chance means huge scores, as from unscaled inputs."""
+    """What multiplies the longest whitened step, from the loss on the sample.
+
+    A loss far above chance means huge scores, as from unscaled inputs. One far below it means a trained model, which
+    has more to lose than to gain from long steps.
+    """
     times_chance = first_loss / math.log(classes) if classes > 1 else 1.0
+    if times_chance < 0.5:
+        return _TRAINED_REACH
     return 2.0 ** math.floor(math.log2(times_chance)) if 1 < times_chance < math.inf else 1.0
+
+
+def class_shares(sample: Dataset | None, classes: int) -> tuple[float, ...]:
+    """The sample's guess at the fleet's labels. A tenth is spread evenly, since the sample may be one device's."""
+    if not (sample and classes):
+        return ()
+    counts = sample.class_counts(classes) + 1
+    return tuple(float(f"{share:.2g}") for share in 0.9 * counts / counts.sum() + 0.1 / classes)
 
 
 def rates(layouts: Mapping[str, Layout], gradients: Sequence[torch.Tensor], classifies: bool) -> dict[str, float]:
@@ -39,11 +55,8 @@ def rates(layouts: Mapping[str, Layout], gradients: Sequence[torch.Tensor], clas
     for name, layout in layouts.items():
         blocks = [block for block in layout.blocks if block.role == "trained"]
         found[name] = plain / blocks[0].s ** 0.5
-        if layout.is_whitened:
+        if layout.whitened:
             found[name] = 1.0
-        elif (
-            kind_of(name) in ("default", "segments")
-            and 0 < (length := math.sqrt(sum(squares[: len(blocks)]))) < math.inf
-        ):
+        elif kind_of(name) == "segments" and 0 < (length := math.sqrt(sum(squares[: len(blocks)]))) < math.inf:
             found[name] = _FIRST_PACE * math.sqrt(sum(block.size * block.stride**2 for block in blocks)) / length
     return found

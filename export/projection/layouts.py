@@ -46,24 +46,30 @@ def per_tensor(tensors: Sequence[Tensor], k: int, spreads: Sequence[float]) -> L
     return _with_the_rest(blocks, tensors)
 
 
-def whitened(tensors: Sequence[Tensor], k: int, kinds: Sequence[str], reach: float) -> Layout | None:
+def whitened(tensors: Sequence[Tensor], k: int, kinds: Sequence[str], reach: float) -> Layout:
     """As `per_tensor`, but each layer's rows all meet the same few vectors of A. `kinds` are as in `Use`.
 
-    None if k is too small to give each row a number, or if the model has no layer.
+    If k is too small to give each row a number, the layers keep segments, and only the step's length is automatic.
     """
     trained = [tensor for tensor in tensors if tensor.role == "trained"]
-    if "layer" not in kinds[: len(trained)]:
-        return None
 
-    def blocks(share: float) -> list[Block]:
+    def blocks(share: float, kinds: Sequence[str]) -> list[Block]:
         return [_block(tensor, kind, share * tensor.size**0.5) for tensor, kind in zip(trained, kinds, strict=False)]
 
-    low, high = 1e-2, 1e5  # a search for the largest share that fits
-    for _ in range(40):
-        share = math.sqrt(low * high)
-        low, high = (share, high) if sum(block.k for block in blocks(share)) <= k else (low, share)
-    chosen = [replace(block, scale=reach * block.scale) for block in blocks(low)]
-    return _with_the_rest(chosen, tensors) if sum(block.k for block in chosen) <= k else None
+    def fits(share: float) -> bool:
+        return sum(block.k for block in blocks(share, kinds)) <= k
+
+    low, high = 1e-2, 1e5
+    if fits(low):
+        for _ in range(40):  # a search for the largest share that fits
+            share = math.sqrt(low * high)
+            low, high = (share, high) if fits(share) else (low, share)
+        chosen = blocks(low, kinds)
+    else:
+        share = k / sum(tensor.size**0.5 for tensor in trained)
+        chosen = blocks(share, ["other" if kind == "layer" else kind for kind in kinds])
+    scaled = [replace(block, scale=reach * block.scale) for block in chosen]
+    return replace(_with_the_rest(scaled, tensors), whitened=True)
 
 
 def _block(tensor: Tensor, kind: str, k: float) -> Block:
@@ -117,14 +123,12 @@ def offered(
 ) -> dict[str, Layout]:
     """The presets' layouts, then the same at other sizes. The usual sweep starts low, where A is large.
 
-    With `kinds`, `default` is whitened where k allows, and `segments` is then what it would otherwise have been.
-    The usual sweep is there for `profile`, and leaves `segments` out to keep the bundle small.
+    That sweep is there for `profile`, and leaves `segments` out to keep the bundle small.
     """
 
     def at(size: int, *, with_segments: bool) -> dict[str, Layout]:
-        segments, best = per_tensor(tensors, size, spreads), whitened(tensors, size, kinds, reach)
-        found = {"default": best or segments, "paper": flat(tensors, size)}
-        return found | {"segments": segments} if best and with_segments else found
+        found = {"default": whitened(tensors, size, kinds, reach), "paper": flat(tensors, size)}
+        return found | {"segments": per_tensor(tensors, size, spreads)} if with_segments else found
 
     k = k or default_k(tensors)
     layouts = at(k, with_segments=True) | {"fedavg": dense(tensors)}

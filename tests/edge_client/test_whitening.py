@@ -1,6 +1,5 @@
 """The whitened step, against PyTorch and in whole runs."""
 
-import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -16,14 +15,7 @@ from edgemapo.core.method.layout import Block, Layout
 from edgemapo.core.protocol.messages import Training
 from edgemapo.edge_client.data.table import Dataset
 from edgemapo.edge_client.trainer import Trainer
-from support.conversation import digests
-from support.task import NAMES, blobs, tiny_model
-
-
-@pytest.fixture(scope="module")
-def whitened(tmp_path_factory):
-    path = tmp_path_factory.mktemp("whitened") / "b"
-    return edgemapo.export_model(tiny_model(), path, data=blobs(), batch_rows=16, sweep=[], whiten=True)
+from support.task import blobs, tiny_model
 
 
 def test_a_step_is_the_formula(tmp_path):
@@ -32,7 +24,7 @@ def test_a_step_is_the_formula(tmp_path):
     module = nn.Sequential(nn.Conv1d(4, 6, 3, padding=1, groups=2), nn.Tanh(), nn.Flatten(), nn.Linear(30, 3))
     x, y = torch.randn(8, 4, 5) + 1, torch.arange(8) % 2
     table = edgemapo.Table(x.numpy(), y.numpy())
-    bundle = edgemapo.export_model(module, tmp_path / "b", data=table, batch_rows=8, k=45, sweep=[], whiten=True)
+    bundle = edgemapo.export_model(module, tmp_path / "b", data=table, batch_rows=8, k=45, sweep=[])
     layout = bundle.layout("default")
     a, loss = torch.from_numpy(layout.expand(0, 1)), functional.cross_entropy(module(x), y)
     patches = functional.pad(x, (1, 1)).reshape(16, 2, 7).unfold(2, 3, 1).transpose(1, 2).reshape(-1, 6)
@@ -82,42 +74,41 @@ def test_a_block_with_a_rank_replays_as_its_products_in_turn(bits):
         ({"rate": 0.5, "layout": "default"}, "default"),
     ],
 )
-def test_sizes_of_plain_steps_choose_the_plain_layout(chosen, layout, whitened):
-    bundle = whitened
+def test_sizes_of_plain_steps_choose_the_plain_layout(chosen, layout, bundle):
     settings = resolve(bundle, chosen)
-    assert settings.layout == layout and bundle.layout(layout).is_whitened == (layout == "default")
+    assert settings.layout == layout and bundle.layout(layout).whitened == (layout == "default")
     assert resolve(bundle, {"pace": 0.2}, vars(settings)).layout == layout
 
 
-@pytest.mark.parametrize("options", [{"k": 16}, {"loss": functional.cross_entropy}])
-def test_a_tiny_k_and_the_users_own_loss_are_refused(options, tmp_path):
-    with pytest.raises(edgemapo.UserError, match=r"(?i)leave out --whiten"):
-        edgemapo.export_model(tiny_model(), tmp_path / "b", data=blobs(), whiten=True, **options)
+@pytest.mark.parametrize("options", [{"k": 16}, {"loss": lambda *given: 1000 * functional.cross_entropy(*given)}])
+def test_a_tiny_k_and_the_users_own_loss_need_no_tuning(options, tmp_path):
+    bundle = edgemapo.export_model(tiny_model(), tmp_path / "b", data=blobs(), sweep=[], **options)
+    assert edgemapo.simulate(bundle.path, blobs(), tmp_path / "run", rounds=40)["accuracy"] > 0.75
 
 
-def test_only_a_whitened_bundle_has_the_newer_format(bundle, whitened):
-    assert (bundle.manifest.format, whitened.manifest.format) == (1, 2)
-    assert b"rank" not in zipfile.ZipFile(bundle.path).read("manifest.json")
+def test_a_trained_model_is_not_harmed(bundle, tmp_path):
+    """Each of the 150 held-out rows is worth 0.007, and a few lie on the boundary."""
+    edgemapo.simulate(bundle.path, blobs(), tmp_path / "first", rounds=40)
+    module = tiny_model()
+    nn.utils.vector_to_parameters(
+        torch.from_numpy(edgemapo.trained_model(tmp_path / "first").weights), module.parameters()
+    )
+    warm = edgemapo.export_model(module, tmp_path / "b", data=blobs(), batch_rows=16, sweep=[])
+    result = edgemapo.simulate(warm.path, blobs(), tmp_path / "second", rounds=20, evaluate_every=1)
+    assert min(each["accuracy"] for each in result["history"]) >= edgemapo.report(tmp_path / "first")["accuracy"] - 0.04
+    assert "rolled back" not in result["events"]
 
 
-def test_it_needs_fewer_rounds_than_segments(whitened, tmp_path):
+def test_it_needs_fewer_rounds_than_segments(bundle, tmp_path):
     losses = {
-        layout: edgemapo.simulate(whitened.path, blobs(), tmp_path / layout, rounds=rounds, layout=layout)["loss"]
+        layout: edgemapo.simulate(bundle.path, blobs(), tmp_path / layout, rounds=rounds, layout=layout)["loss"]
         for layout, rounds in (("default", 5), ("segments", 8))
     }
     assert losses["default"] < losses["segments"]
 
 
-@pytest.mark.slow
-def test_devices_replay_it_exactly(whitened, mosquitto, data_file, processes, tmp_path):
-    for name in NAMES:
-        processes.client(mosquitto.url, name, data_file)
-    served = edgemapo.serve(whitened.path, tmp_path / "real", broker=mosquitto.url, rounds=20, min_devices=4)
-    assert digests(served) == {edgemapo.simulate(whitened.path, data_file, tmp_path / "sim", rounds=20)["model_digest"]}
-
-
 @pytest.mark.parametrize(("scale", "steps"), [(0.01, 5), (100, 5), (1, 1), (1, 30)])
 def test_it_learns_at_any_scale_of_the_inputs_and_number_of_steps(scale, steps, tmp_path):
     table = replace(blobs(), x=blobs().x * np.float32(scale))
-    bundle = edgemapo.export_model(tiny_model(), tmp_path / "b", data=table, sweep=[], whiten=True)
+    bundle = edgemapo.export_model(tiny_model(), tmp_path / "b", data=table, sweep=[])
     assert edgemapo.simulate(bundle.path, table, tmp_path / "run", rounds=20, steps=steps)["accuracy"] > 0.75

@@ -33,7 +33,6 @@ def test_a_short_batch_has_autograds_gradient_and_statistics(name, tmp_path):
         batch_rows=8,
         sweep=[],
         k=1000 if name == "lstm" else None,
-        whiten=True,
     )
     manifest, weights = bundle.manifest, bundle.initial_weights()
     count = 8 if manifest.noise_size else 5  # dropout's noise is laid out for a whole batch

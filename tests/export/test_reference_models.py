@@ -31,7 +31,7 @@ def sample(task, rows=27):
 
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_the_gradient_of_b_is_autograds(name, tmp_path):
-    bundle, task = export(name, tmp_path / "b", sweep=[], whiten=True), TASKS[name]
+    bundle, task = export(name, tmp_path / "b", sweep=[]), TASKS[name]
     assert bundle.manifest.parameters == PARAMETERS[name]
     module, data, weights = task.build(), sample(task), bundle.initial_weights()
     for key in ("default", "segments", "paper", "fedavg"):

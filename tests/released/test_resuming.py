@@ -63,6 +63,27 @@ def test_a_fleets_run_resumes_from_what_the_devices_hold(start_client, released,
         assert after["catch_up_bytes"] - before["catch_up_bytes"] < held.weights.nbytes, "it fetched the weights"
 
 
+@pytest.mark.slow
+def test_a_device_of_the_release_is_told_to_upgrade_for_a_new_bundle(released, bundle, processes, caplog):
+    program("mosquitto")
+    kit = released / "kit-ann"
+    client = start_the_kits_client(processes, kit, ["client", "--kit", kit, "--state", released / "state-ann"])
+
+    def stop_once_both_know(aggregator):
+        if "Upgrade edgemapo" in client.log.read_text() and "flash it again" in caplog.text:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        edgemapo.serve(
+            bundle.path,
+            released / "new",
+            fleet=released / "fleet",
+            until="30s",
+            deadline_s=1,
+            on_tick=stop_once_both_know,
+        )
+
+
 def test_a_simulation_resumes(released, expected):
     bundle, data, run = released / "model.bundle", released / "data.npz", released / "simulation"
     with pytest.raises(edgemapo.UserError, match="began with --split iid --devices 4"):

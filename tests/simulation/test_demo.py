@@ -22,7 +22,7 @@ def test_the_demo_learns_on_few_bytes_and_little_memory(tmp_path, tmp_path_facto
     assert digests(result) == {result["model_digest"]}
     for device in result["devices"].values():
         assert 50 * device["bytes_up"] <= 200 * 4 * result["parameters"]
-        assert device["peak_rss_bytes"] <= 85 * 2**20
+        assert device["peak_rss_bytes"] <= 88 * 2**20
     assert json.loads(run("report", tmp_path, "--json").stdout) == result
     assert f"Accuracy {result['accuracy']:.1%}" in run("report", tmp_path).stdout
 

@@ -14,8 +14,9 @@ def as_released(bundle, path):
     """The bundle as 0.1.0 would have written it."""
     with zipfile.ZipFile(bundle.path) as source, zipfile.ZipFile(path, "w") as copy:
         manifest = json.loads(source.read("manifest.json"))
-        del manifest["sha256"]["sample.json"]
-        copy.writestr("manifest.json", json.dumps(manifest))
+        for name in ("divided", "spans", "target_spans", "numbered"):
+            del manifest["rows"][name]
+        copy.writestr("manifest.json", json.dumps(manifest | {"format": 1}))
         for name in manifest["sha256"]:
             copy.writestr(name, source.read(name))
     return Bundle(path)

@@ -152,6 +152,21 @@ export function encode(b: Float32Array, parts: Part[], coding: Coding, random = 
   return data;
 }
 
+/** The dot product of each segment of the trained weights with A. */
+export function project(weights: Float32Array, parts: Part[], a: Float32Array): Float32Array {
+  const dots = new Float32Array(sizeOfB(parts));
+  for (const part of trainedOf(parts)) {
+    const { s, size } = part.block;
+    const segments = Math.ceil(size / s);
+    for (let j = 0; j < part.k; j++) {
+      const [start, vector] = [(j % segments) * s, part.a + Math.floor(j / segments) * s];
+      for (let i = 0; i < s && start + i < size; i++)
+        dots[part.b + j] += weights[part.weights + start + i] * a[vector + i];
+    }
+  }
+  return dots;
+}
+
 export function replay(weights: Float32Array, parts: Part[], seed: number, entries: Entry[]): void {
   for (const { draw, b: coded } of entries) {
     const [a, b] = [expand(parts, seed, draw), decode(coded, parts)];

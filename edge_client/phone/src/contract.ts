@@ -13,7 +13,7 @@ export interface Finding {
   numbers: number[];
 }
 
-/** The manifest's `rows`, with sample.json: core/rows.py says what each field means. */
+/** The manifest's `rows`: core/rows.py says what each field means. */
 export interface RowsForm {
   shape: number[];
   classes: string[];

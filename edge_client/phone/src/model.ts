@@ -2,7 +2,7 @@
 
 import { unzipSync } from "fflate";
 import { env, InferenceSession, Tensor } from "onnxruntime-web/wasm";
-import { type Block, decode, expand, type Part, partsOf, sizeOfB, sum, trainedOf } from "./arithmetic";
+import { type Block, decode, expand, type Part, partsOf, project, sizeOfB, sum, trainedOf } from "./arithmetic";
 import { product, type Rows, type RowsForm } from "./contract";
 import type { Training } from "./protocol/messages";
 import { Whitener } from "./whitening";
@@ -21,10 +21,11 @@ interface Manifest {
   slices: number;
   noise_size: number;
   tensors: { shape: number[] }[];
-  layouts: Record<string, { blocks: Block[] }>;
+  layouts: Record<string, { blocks: Block[]; whitened?: boolean }>;
+  class_shares?: number[];
 }
 
-/** What stands in for sample.json in a bundle of 0.1.0, as in core/bundle.py. */
+/** What a bundle of format 1 leaves unsaid, as in core/bundle.py. */
 function inferred({ name, rows }: Manifest): Partial<RowsForm> {
   const pixels = !rows.columns && [...rows.mean, ...rows.std].every((each) => each >= 0 && each <= 1);
   const numbered = ["motion", "cifar-cnn", "resnet18", "shakespeare-lstm", "transformer"].includes(name);
@@ -63,13 +64,12 @@ export class Model {
   private readonly layout: string;
 
   constructor(bundle: Uint8Array, layout: string) {
-    const wanted = ["manifest.json", "sample.json", "weights.f32", `onnx/${layout}`, "onnx/inference", "onnx/predict"];
+    const wanted = ["manifest.json", "weights.f32", `onnx/${layout}`, "onnx/inference", "onnx/predict"];
     const { "weights.f32": weights, ...members } = unzipSync(bundle, { filter: (file) => wanted.includes(file.name) });
     this.members = members;
     this.manifest = JSON.parse(new TextDecoder().decode(members["manifest.json"]));
     if (this.manifest.format > 2) throw new Error("The bundle has a newer format. Reload this page.");
-    const sample = members["sample.json"];
-    Object.assign(this.manifest.rows, sample ? JSON.parse(new TextDecoder().decode(sample)) : inferred(this.manifest));
+    if (this.manifest.format === 1) Object.assign(this.manifest.rows, inferred(this.manifest));
     this.weights = new Float32Array(weights.slice().buffer);
     this.parts = partsOf(this.manifest.layouts[layout]);
     this.layout = layout;
@@ -124,7 +124,9 @@ export class Model {
     const counts = new Float32Array(classes.length || 1).fill(1);
     if (classes.length) for (const label of gathered(data.y, rows, product(target_shape))) counts[label]++;
     const total = sum(counts);
-    return floats(counts.map((count) => strength * Math.log(count / total)));
+    return floats(
+      counts.map((count, label) => strength * Math.log(count / total / (this.manifest.class_shares?.[label] ?? 1))),
+    );
   }
 
   /** The share of the classes that `rows` have. */
@@ -134,15 +136,17 @@ export class Model {
   }
 
   async train(data: Rows, seed: number, training: Training) {
-    const { draw, steps, rate, clip, proximal, alpha, exact_loss: exactLoss } = training;
+    const { draw, steps, rate, clip, proximal, alpha, momentum, weight_decay: decay, exact_loss: exactLoss } = training;
     const [rows, b, losses] = [rowsWhere(data, 0), new Float32Array(sizeOfB(this.parts)), [] as number[]];
+    const [a, velocity] = [expand(this.parts, seed, draw), new Float32Array(b.length)];
+    const projected = decay ? project(this.weights, this.parts, a) : null;
     const fixed = {
-      a: floats(expand(this.parts, seed, draw)),
+      a: floats(a),
       b: floats(b),
       shift: this.shift(data, rows, training.logit_adjustment),
     };
     const guide = training.guide.length ? decode(training.guide, this.parts) : null;
-    const whitener = this.parts.some((part) => part.block.rank)
+    const whitener = this.manifest.layouts[this.layout].whitened
       ? new Whitener(this.parts, this.coverage(data, rows))
       : null;
     const drawn = batches(rows, Math.min(rows.length, this.manifest.batch_rows));
@@ -166,12 +170,15 @@ export class Model {
       }
       for (const { block, b: at, k } of trainedOf(this.parts)) {
         const factor = whitener ? 1 : rate * block.scale;
-        for (let j = at; j < at + k; j++) step[j] = factor * (step[j] + proximal * block.s * b[j]);
+        for (let j = at; j < at + k; j++) {
+          step[j] = factor * (step[j] + (proximal + decay) * block.s * b[j] + decay * (projected?.[j] ?? 0));
+        }
       }
       whitener?.step(step, losses[index], rate);
       let squares = 0;
       for (const { block, b: at, k } of trainedOf(this.parts)) {
         for (let j = at; j < at + k; j++) {
+          step[j] = velocity[j] = momentum * velocity[j] + step[j];
           if (guide) step[j] -= alpha * (step[j] + guide[j]);
           squares += block.s * step[j] ** 2;
         }

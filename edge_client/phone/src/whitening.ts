@@ -23,6 +23,7 @@ function solve(matrix: Float64Array, right: Float64Array, rank: number): void {
 export class Whitener {
   private readonly parts: Part[];
   private readonly sums: Float64Array[];
+  private readonly moments: (Float64Array | undefined)[] = [];
   private readonly damping: number;
   private steps = 0;
 
@@ -48,14 +49,16 @@ export class Whitener {
       const direction = Float64Array.from(own, (value) => value * block.scale);
       const onDiagonal = (i: number) => i % (rank + 1) === 0;
       const diagonal = sum(total.filter((_, i) => onDiagonal(i))) / rank;
-      if (diagonal > 0 && diagonal < Infinity) {
-        const damped = total.map((value, i) => (onDiagonal(i) ? value + this.damping * diagonal : value) / this.steps);
-        solve(damped, direction, rank);
+      if (Number.isInteger(Math.log2(this.steps)) && diagonal > 0 && diagonal < Infinity) {
+        const ridge = this.damping * diagonal;
+        this.moments[index] = total.map((value, i) => (onDiagonal(i) ? value + ridge : value) / this.steps);
       }
+      const moment = this.moments[index];
+      if (moment) solve(moment.slice(), direction, rank);
       for (let j = 0; j < k; j++) descent += own[j] * direction[j];
       own.set(direction);
     }
-    const most = MOST_DESCENT * Math.max(loss, 0);
+    const most = MOST_DESCENT * Math.abs(loss);
     const factor = rate * (descent > most ? most / descent : 1);
     for (const { b: at, k } of this.parts) for (let j = at; j < at + k; j++) gradient[j] *= factor;
   }

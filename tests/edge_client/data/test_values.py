@@ -1,8 +1,6 @@
 """What stored values and labels mean is fixed by the bundle, and values that cannot be readings are not learnt."""
 
-import json
 import tracemalloc
-import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -56,14 +54,6 @@ def test_prediction_and_finished_files_divide_as_training_did(sample, divisor, t
     expected = onnxruntime.InferenceSession(path).run(None, {"x": np.float32(READINGS / divisor)})[0]
     for stored in (np.uint8, np.int16, np.float32):
         assert trained_model(tmp_path / "run")(READINGS.astype(stored)) == pytest.approx(expected, abs=1e-4)
-
-
-def test_the_manifest_has_no_field_that_the_release_would_refuse(bundle):
-    with zipfile.ZipFile(bundle.path) as archive:
-        manifest = json.loads(archive.read("manifest.json"))
-    released = "shape classes dtype target_shape mean std target_mean target_std features_last tokens columns"
-    assert manifest["format"] == 1 and list(manifest["rows"]) == released.split()
-    assert len(bundle.manifest.rows.spans) == 12
 
 
 NAMES = ("lie", "run", "sit", "walk")
@@ -217,7 +207,7 @@ def test_a_fault_that_is_told_once_stays_in_sight_among_many_events(bundle, tmp_
         events = talk.aggregator.store.events
         events.add(0, "cy", "out of range", "in the column 'temp'")
         for round in range(10_100):
-            events.add(round, f"device-{round % 9}", "weight capped", "")
+            events.add(round, f"device-{round % 9}", "update shortened", "")
         show_report(talk.run(), False)
         assert len(events.latest(of_each_kind=20_000)) <= 10_001
     assert "cy: out of range: in the column 'temp'" in capsys.readouterr().out

@@ -52,7 +52,9 @@ def test_the_model_gets_the_rows_that_it_gets_in_python(tmp_path):
 
 
 def test_statistics_of_a_handful_of_different_rows_are_not_sent(tmp_path):
-    bundle = export(nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 3)), tmp_path / "b", data=Table(X, Y), sweep=[])
+    bundle = export(
+        nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 3)), tmp_path / "b", data=Table(X, Y), batch_rows=10, sweep=[]
+    )
     chosen = [[0], range(9), [*range(3)] * 20, range(10)]
     results = on_the_page(tmp_path, [(bundle, X[list(rows)], Y[list(rows)]) for rows in chosen])
     assert [any(result["b"][-6:]) for result in results] == [False, False, False, True]

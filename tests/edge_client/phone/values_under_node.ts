@@ -8,7 +8,7 @@ import { fileTable } from "../../../edge_client/phone/src/table";
 const [cases, wasmFile] = process.argv.slice(2);
 globalThis.fetch = async () => new Response(readFileSync(wasmFile), { headers: { "Content-Type": "application/wasm" } });
 
-const TRAINING = { draw: 1, steps: 5, rate: 0.1, clip: 0, proximal: 0, logit_adjustment: 0, guide: [], exact_loss: false };
+const TRAINING = { draw: 1, steps: 5, rate: 0.1, clip: 0, proximal: 0, logit_adjustment: 0, guide: [], exact_loss: false, momentum: 0, weight_decay: 0 };
 const results = [];
 for (const { bundle, data } of JSON.parse(cases)) {
   const model = new Model(new Uint8Array(readFileSync(bundle)), "default");

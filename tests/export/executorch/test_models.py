@@ -27,7 +27,6 @@ def test_the_engines_agree(name, tmp_path, capfd):
         sweep=[],
         engines=ENGINES,
         k=1000 if name == "lstm" else None,
-        whiten=True,
     )
     data, layout = Dataset(x.numpy(), y.numpy(), np.arange(5), np.arange(11)), bundle.layout("default")
     a, b = layout.expand(0, 1), np.full(layout.k, 1e-3, np.float32)

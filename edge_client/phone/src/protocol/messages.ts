@@ -42,6 +42,8 @@ const training = record({
   exact_loss: optional(flag, false),
   alpha: optional(float, 0),
   guide: optional(bytes, new Uint8Array()),
+  momentum: optional(float, 0),
+  weight_decay: optional(float, 0),
 });
 const span = record({
   wall_us: integer,
