@@ -7,7 +7,7 @@ INSTALL := "$(UV)" pip install --quiet --python $(BIN)/python --constraint requi
 	--only-binary :all: --no-binary edgemapo --no-binary antlr4-python3-runtime
 PHONE := edge_client/phone
 
-.PHONY: demo setup test test-all test-faults test-boot lint phone docs lock demo-bundle benchmark scale endurance slow-link learning
+.PHONY: demo setup test test-all test-faults test-boot lint phone docs lock demo-bundle benchmark scale endurance slow-link suite learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -56,6 +56,9 @@ endurance: .venv/full
 
 scale: .venv/full
 	$(BIN)/python -m benchmarks.scale $(OPTIONS)
+
+suite: .venv/full
+	$(BIN)/python -m benchmarks.learning --studies suite $(OPTIONS)
 
 learning: .venv/full
 	$(BIN)/python -m benchmarks.learning $(OPTIONS)

@@ -1,4 +1,4 @@
-"""Run the learning studies, and regenerate the tables of docs/results/learning.md and the plots in docs/plots.
+"""Run the learning studies, and regenerate the tables of docs/results/learning.md and the plots in docs/results/plots.
 
 Bundles and finished cells are kept under EDGEMAPO_CACHE, or ~/.cache/edgemapo. A cell is known by its settings and
 its bundle, not by the code: after changing training give --again, and after changing export give --export.
@@ -21,8 +21,8 @@ from benchmarks.learning.studies import STUDIES, Method, Study
 from benchmarks.learning.tables import (
     Row,
     best_rate,
-    reach_tables,
     results_table,
+    targets_table,
     tuning_table,
     write_plots,
     write_tables,
@@ -82,22 +82,25 @@ def _described(cell: Cell, result: Result) -> str:
     return f"{head}: {scores}, traffic {result['bytes'] / result['fedavg_bytes']:.2%}"
 
 
+def _row(study: Study, method: Method) -> Row:
+    results = list(filter(None, map(_stored, _tests(study, method, study.seeds))))
+    sound = [result for result in results if not result["diverged"]]
+    return Row(method, sound, _tried(study, method), diverged=len(results) - len(sound))
+
+
 def write_docs(docs: Path, names: Iterable[str]) -> None:
     """A study with no cells at all keeps the tables that it has."""
     docs.mkdir(parents=True, exist_ok=True)
     for name in names:
         study = STUDIES[name]
-        rows = [
-            Row(method, list(filter(None, map(_stored, _tests(study, method, study.seeds)))), _tried(study, method))
-            for method in study.methods
-        ]
-        if not any(row.results or row.trials for row in rows):
+        rows = [_row(study, method) for method in study.methods]
+        if not any(row.results or row.diverged or row.trials for row in rows):
             continue
         tables = {name: results_table(study, rows)}
         if any(method.rates for method in study.methods):
             tables[f"{name}-tuning"] = tuning_table(study, rows)
         if name == "shard":
-            tables |= reach_tables(rows)
+            tables["shard-targets"] = targets_table(rows)
             write_plots(docs / "plots", name, rows)
         write_tables(docs / "learning.md", tables)
 

@@ -74,13 +74,23 @@ class _Judge:
         self.history: list[Result] = []
 
     def meet(self, data: Dataset) -> None:
-        counts = np.bincount(data.y[data.train].ravel(), minlength=self._classes)
-        self._label_shares.append(counts / counts.sum())
+        if self._classes:
+            counts = np.bincount(data.y[data.train].ravel(), minlength=self._classes)
+            self._label_shares.append(counts / counts.sum())
         self._began_s = time.process_time()
 
     def score(self, weights: Floats) -> Result:
-        """In points. A device's accuracy is each class's, weighted by the device's training labels."""
+        """In points. A device's accuracy is each class's, weighted by the device's training labels.
+
+        For a regression, the accuracy is R^2: the share of the held-out targets' variance that the model explains.
+        """
         scored = Trainer(self._bundle, self._layout, weights).score(self._data)
+        if not self._classes:
+            variance = np.var(self._data.y[self._data.test] / self._bundle.manifest.rows.target_std[0])
+            return dict.fromkeys(_AVERAGED, math.nan) | {
+                "accuracy": 100 * (1 - scored.loss / float(variance)),
+                "loss": scored.loss,
+            }
         actual, correct = np.zeros((2, self._classes))
         for tally in scored.tallies:
             actual[tally.label], correct[tally.label] = tally.actual, tally.correct
@@ -134,7 +144,8 @@ def run_cell(
     faults = Fault(fault, bundle.layout(full.layout), coding, table, seed)
     judge = _Judge(bundle, full, prepare(table, bundle.manifest.rows), evaluations)
     result = {"settings": dataclasses.asdict(full), "history": judge.history, "diverged": False}
-    result["first_loss"] = judge.score(bundle.initial_weights())["loss"]
+    first = judge.score(bundle.initial_weights())
+    result |= {"first_loss": first["loss"], "first_accuracy": first["accuracy"]}
 
     def alter_data(name: str, data: Dataset) -> Dataset:
         judge.meet(data)
@@ -152,6 +163,7 @@ def run_cell(
         logging.disable(logging.NOTSET)
     if not math.isfinite(judge.history[-1]["loss"]):
         return result | {"diverged": True}
+    odd, odd_cohort = report["devices"][faults.odd_one], full.per_round or len(report["devices"])
     devices, total = report["devices"].values(), report["bytes_up"] + report["bytes_down"]
     return (
         result
@@ -160,6 +172,8 @@ def run_cell(
         | {key: report[key] for key in ("k", "bytes_up", "events")}
         | {"cpu_s": judge.history[-1]["cpu_s"], "round_s": judge.history[-1]["clock_s"] / full.rounds}
         | {"down_per_update": judge.history[-1]["down_per_update"], "trained": sum(bool(d["updates"]) for d in devices)}
+        | {"lowest_accuracy": min(point["accuracy"] for point in judge.history)}
+        | {"its_accuracy": 100 * (odd["accuracy"] or math.nan), "its_weight": (odd["mean_weight"] or 0) * odd_cohort}
         | {f"fifth_{key}": _against_all(report["devices"], faults.fifth, key) for key in ("updates", "mean_weight")}
     )
 

@@ -1,4 +1,4 @@
-"""Misbehaving, slow and absent devices, and one with a rare class, as `simulate`'s hooks."""
+"""Misbehaving, slow and absent devices, and honest but unusual ones, as `simulate`'s hooks."""
 
 import math
 import random
@@ -20,11 +20,14 @@ FAULTS = (
     "false rows",
     "shuffled labels",
     "rare class",
+    "late joiner",
+    "other orientation",
     "slow",
     "slow and dropouts",
 )
 SLOW_EVERY, SLOWDOWN, DROPOUT = 5, 10, 0.3
 RARE_CLASS, RARE_ROWS = 1, 300
+LATE_ROUND = 7
 EXAGGERATION, FALSE_LOSS = 1000, 100.0
 
 
@@ -59,11 +62,19 @@ class Fault:
         """The devices that are slow, if any are. Each seed has others."""
         return sorted(self.names)[self.seed % SLOW_EVERY :: SLOW_EVERY]
 
+    @property
+    def odd_one(self) -> str:
+        """The device that has the rare class, joins late, or wears its watch turned. Each seed turns another's."""
+        names = sorted(self.names)
+        return names[0 if self.kind == "rare class" else self.seed % len(names)]
+
     def duration_s(self, name: str, answer: Answer) -> float:
         """A step, or an evaluation, takes a usual device a second."""
         if not isinstance(answer, Update):
             steps = 1
-        elif "dropouts" in self.kind and self._lot(name, answer) < DROPOUT:
+        elif (self.kind == "late joiner" and name == self.odd_one and answer.stamp.round < LATE_ROUND) or (
+            "dropouts" in self.kind and self._lot(name, answer) < DROPOUT
+        ):
             return math.inf
         else:
             steps = answer.steps
@@ -78,6 +89,8 @@ class Fault:
             y, dice = np.array(data.y), np.random.default_rng([self.seed, int(name)])
             y[data.train] = dice.choice(y, len(data.train))
             return replace(data, y=y)
+        if self.kind == "other orientation" and len(self.names) == 1 + self.seed:  # devices are met in name order
+            return replace(data, x=np.asarray(data.x)[:, [1, 2, 0, 4, 5, 3]])  # x, y, z become y, z, x
         if self.kind == "rare class" and int(name) == 0:
             train = self.table.split()[0]
             return replace(data, train=np.append(data.train, train[data.y[train] == RARE_CLASS][:RARE_ROWS]))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks.learning.tasks import WHITENED
+from benchmarks.learning.tasks import SIZES
 
 
 @dataclass(frozen=True)
@@ -34,33 +34,57 @@ OURS, FEDAVG, PAPER = "Defaults", "FedAvg", "Paper MAPO"
 TARGETS = (75, 80, 84, 86)  # accuracies at which the shard study's costs are compared
 _DENSE, _RATES = {"preset": "fedavg"}, (0.05, 0.1, 0.2)
 _FAIRNESS = ("Accuracy", "Variance", "Worst 5%")
+_BY_ROWS = {"weighting": "rows"}
 
+_SUITE = [
+    method
+    for task, rounds, rates in (
+        ("shard", 200, _RATES),
+        ("cifar-iid", 40, (0.05, 0.1, 0.2)),
+        ("cifar-dirichlet", 40, (0.05, 0.1, 0.2)),
+        ("smartwatch", 60, (0.1, 0.2, 0.4)),
+        ("uci-har", 60, (0.3, 0.6, 1.2)),
+        ("transformer", 20, (0.35, 0.7, 1.4)),  # a rate of 1 wins on one seed, and is unstable on others
+        ("air-quality", 100, (0.01, 0.03, 0.1, 0.3)),
+    )
+    for method in (Method(OURS, task, rounds), Method(FEDAVG, task, rounds, _DENSE, rates))
+]
 _SHARD = [
     Method(OURS, "shard", 2000),
-    Method("Defaults, loss after training", "shard", 2000, {"loss_from": "after"}),
     Method(FEDAVG, "shard", 2000, _DENSE, _RATES),
-    Method("8-bit FedAvg", "shard", 2000, _DENSE | {"bits_up": 8, "bits_down": 8}, _RATES),
-    Method("Top-k", "shard", 2000, _DENSE | {"keep": 0.01}, _RATES),
-    Method(PAPER, "shard", 2000, {"preset": "paper", "k": 2033}, (0.005, 0.01, 0.02)),
 ]
-_DEFAULTS = [
-    method
-    for task in ("smartwatch", "uci-har")
-    for method in (Method(OURS, task, 400), Method(FEDAVG, task, 400, _DENSE, (0.03, 0.1, 0.3)))
-] + [Method(OURS, task, 400) for task in ("smartwatch-torch-init", "uci-har-torch-init")]
+_COMPRESSED = [
+    Method("8-bit FedAvg", "shard", 2000, _DENSE | {"bits_up": 8, "bits_down": 8, "rate": 0.1}),
+    Method("Top-k", "shard", 2000, _DENSE | {"keep": 0.01, "rate": 0.2}),
+    Method(PAPER, "shard", 2000, {"preset": "paper", "k": 2033, "rate": 0.02}),
+]
+_LONGER = [Method(OURS, "cifar-iid", 150)]
+_RANGE = [
+    Method(OURS, "smartwatch", 20),
+    *(Method(f"`--k {k}`", "smartwatch", 20, {"k": k}) for k in SIZES),
+    Method("`--steps 1`", "smartwatch", 20, {"steps": 1}),
+    Method("`--steps 100`", "smartwatch", 5, {"steps": 100, "deadline_s": 300.0}),
+    *(Method(OURS, f"smartwatch-{kind}", 20) for kind in ("times-0.01", "times-100", "torch-init")),
+    Method(OURS, "cifar-iid", 10),
+    Method("`--k 72000`", "cifar-iid", 10, {"k": 72_000}),
+]
+_TRAINED = [Method(OURS, f"{task}-trained", 20) for task in ("smartwatch", "shard", "cnn-11k")]
 _MISBEHAVIOUR = [
-    Method(name, "shard", 400, settings, fault=fault)
+    Method(OURS, "shard", 400, fault=fault)
     for fault in ("none", "huge update", "false loss", "false rows", "shuffled labels")
-    for name, settings in ((OURS, {}), ("No guards", {"guards": False}))
+]
+_UNUSUAL = [
+    Method(name, task, rounds, settings, fault=fault)
+    for task, rounds, fault in (("smartwatch", 12, "late joiner"), ("smartwatch", 40, "other orientation"))
+    for name, settings in ((OURS, {}), ("Weights by rows", _BY_ROWS))
 ]
 _RARE = [
     Method(OURS, "shard", 400, fault="rare class"),
-    Method("Weights by rows", "shard", 400, {"weighting": "rows"}, fault="rare class"),
+    Method("Weights by rows", "shard", 400, _BY_ROWS, fault="rare class"),
 ]
 _RIGID = {"fit_steps": False, "spare": 0.0, "grace_s": 60.0}
 _STRAGGLERS = [
-    Method(name, task, 400, settings, fault=fault)
-    for task in ("shard", "smartwatch")
+    Method(name, "shard", 200, settings, fault=fault)
     for name, settings, fault in (
         (OURS, {}, "none"),
         (OURS, {}, "slow"),
@@ -68,63 +92,47 @@ _STRAGGLERS = [
         ("Fixed steps, cohort and deadline", _RIGID, "slow and dropouts"),
     )
 ]
+_CROWDED = {"devices": 10_000, "per_round": 100, "steps": 5, "layout": "segments"}
 _CROWD = [
-    Method(name, "shard", 1000, {"devices": 10_000, "per_round": 100, "steps": 5} | settings)
+    Method(name, "shard", 1000, _CROWDED | settings)
     for name, settings in {
-        OURS: {},
+        "Segments": {},
         "`--k 2033`": {"k": 2033},
         "`--tenure 25`": {"tenure": 25},
         "`--bits-down 2`": {"bits_down": 2},
     }.items()
 ]
-_ENTROPY = {"weighting": "entropy"}
+_GRADIENT_ALIGNMENT = {"alignment": "full", "theta_degrees": 0.0}
+_UNCOMPRESSED = _DENSE | {"rate": 0.1, "weighting": "entropy"}
 _ABLATION = {
-    "Weights by rows": {"weighting": "rows", "alignment": "none"},
-    "Entropy weights": _ENTROPY | {"alignment": "none"},
-    "Entropy weights, loss after training": _ENTROPY | {"loss_from": "after"},
-    "+ Prac alignment": _ENTROPY | {"alignment": "prac"},
-    "+ full alignment": _ENTROPY | {"alignment": "full"},
-    "+ gradient alignment only": _ENTROPY | {"alignment": "full", "theta_degrees": 0.0},
-    "+ model alignment only": _ENTROPY | {"alignment": "full", "theta_degrees": 90.0},
-    "Preset fedeba": {"preset": "fedeba"},
-    "q-FFL": {"weighting": "qffl", "alignment": "none"},
-    "AFL": {"weighting": "afl", "alignment": "none"},
+    OURS: {},
+    "No whitening (`segments`)": {"layout": "segments"},
+    "Weights by rows": _BY_ROWS,
+    "+ gradient alignment": _GRADIENT_ALIGNMENT,
+    "Uncompressed, entropy weights": _UNCOMPRESSED,
+    "Uncompressed, + gradient alignment": _UNCOMPRESSED | _GRADIENT_ALIGNMENT,
+    "Uncompressed, + gradient alignment, `--alpha 0.1`": _UNCOMPRESSED | _GRADIENT_ALIGNMENT | {"alpha": 0.1},
 }
-_OTHERS = [
-    Method(name, task, rounds, settings)
-    for task, rounds in {"cifar-cnn": 40, "shakespeare-lstm": 10, "transformer": 15, "resnet18": 8}.items()
-    for name, settings in ((OURS, {}), (FEDAVG, _DENSE))
-] + [
-    Method(OURS, task, rounds)
-    for task, rounds in {"cnn-11k": 20, "shard": 20, "cnn-1.7m": 5, "mlp-27m": 3, "smartwatch": 20}.items()
-]
-_WHITENED = [
-    Method(name, task + WHITENED, rounds, settings, rates if name == FEDAVG else ())
-    for task, rounds, rates in (
-        ("smartwatch", 60, (0.05, 0.1, 0.2)),
-        ("uci-har", 60, (0.1, 0.3, 0.6)),
-        ("shard", 200, _RATES),
-        ("cifar-cnn", 40, (0.02, 0.05, 0.1)),
-    )
-    for name, settings in (("Whitened", {}), (OURS, {"layout": "segments"}), (FEDAVG, _DENSE))
-]
 
+_SUITE_COLUMNS = ("Task", "Accuracy", "Rounds to FedAvg's", "Of FedAvg's", "CPU s", "Events")
+_STRAGGLER_COLUMNS = ("Fault", "Accuracy", "Worst 5%", "The fifth's rounds", "The fifth's weight", "Round, s")
+_ONCE: dict[str, Any] = {"evaluations": 1, "last": 1}
 STUDIES = {
-    "whitened": Study(
-        _WHITENED, ("Task", "Accuracy", "Rounds to FedAvg's", "Of FedAvg's"), evaluations=10, last=2, tuning_rounds=None
-    ),
+    "suite": Study(_SUITE, _SUITE_COLUMNS, evaluations=10, last=2, tuning_rounds=None),
     "shard": Study(_SHARD, (*_FAIRNESS, "Traffic", "Of FedAvg's", "With the bundle", "CPU s"), evaluations=40),
-    "defaults": Study(_DEFAULTS, ("Task", "Accuracy", "Of FedAvg's"), tuning_rounds=100),
+    "compressed": Study(_COMPRESSED, (*_FAIRNESS, "Traffic", "Of FedAvg's"), evaluations=40),
+    "longer": Study(_LONGER, ("Task", "Accuracy", "Of FedAvg's", "Events"), evaluations=10, last=2),
+    "range": Study(_RANGE, ("Task", "Accuracy", "Events"), **_ONCE),
+    "trained": Study(_TRAINED, ("Task", "At first", "Lowest", "Accuracy", "Events"), last=1),
     "misbehaviour": Study(_MISBEHAVIOUR, ("Fault", "Accuracy", "Worst 5%", "Events")),
-    "rare": Study(_RARE, ("Accuracy", "Rare class")),
-    "stragglers": Study(
-        _STRAGGLERS, ("Task", "Fault", "Accuracy", "Worst 5%", "The fifth's rounds", "The fifth's weight", "Round, s")
-    ),
+    "unusual": Study(_UNUSUAL, ("Fault", "Accuracy", "Its weight", "Its accuracy", "Events"), **_ONCE),
+    "rare": Study(_RARE, ("Accuracy", "Its weight", "Rare class", "Events")),
+    "stragglers": Study(_STRAGGLERS, _STRAGGLER_COLUMNS, evaluations=10, last=2),
     "crowd": Study(_CROWD, ("Accuracy", "Devices that trained", "Down an update", "Traffic", "Of FedAvg's"), (0,)),
     "ablation": Study(
-        [Method(name, "shard", 400, settings) for name, settings in _ABLATION.items()], (*_FAIRNESS, "Traffic", "CPU s")
-    ),
-    "others": Study(
-        _OTHERS, ("Task", "First loss", "Loss", "Accuracy", "Of FedAvg's", "Events"), (0,), evaluations=1, last=1
+        [Method(name, "shard", 200, settings) for name, settings in _ABLATION.items()],
+        _FAIRNESS,
+        evaluations=10,
+        last=2,
     ),
 }

@@ -11,8 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from benchmarks.learning.cells import Result
-from benchmarks.learning.studies import FEDAVG, PAPER, TARGETS, Method, Study
-from benchmarks.learning.tasks import WHITENED
+from benchmarks.learning.studies import FEDAVG, TARGETS, Method, Study
 from edgemapo.aggregator.reporting.plots import drawing
 from edgemapo.aggregator.reporting.wording import traffic
 from edgemapo.core.files import write_file
@@ -20,11 +19,12 @@ from edgemapo.simulation.repeats import mean_and_spread
 
 
 class Row(NamedTuple):
-    """`results` has one for each finished seed, and `trials` one for each rate tried on validation rows."""
+    """`results` has one for each seed that ran without diverging, and `trials` one for each rate tried."""
 
     method: Method
     results: list[Result]
     trials: dict[float, Result]
+    diverged: int = 0
 
     def spent(self, costs: Result) -> float:
         """FedAvg is charged one model each way for each sampled device, and the others what was counted."""
@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
     @property
     def sound(self) -> bool:
-        return bool(self.results) and not any(result["diverged"] for result in self.results)
+        return bool(self.results)
 
     def mean(self, figure: Callable[[Result], float]) -> float:
         return statistics.fmean(map(figure, self.results))
@@ -64,11 +64,11 @@ def best_rate(trials: dict[float, Result]) -> float:
 
 def _events(row: Row) -> str:
     counts = sum((Counter(result["events"]) for result in row.results), Counter())
-    return ", ".join(f"{kind} {count / len(row.results):.0f}" for kind, count in sorted(counts.items())) or "none"
+    return ", ".join(f"{kind} {count / len(row.results):.1f}" for kind, count in sorted(counts.items())) or "none"
 
 
 _LABELS: dict[str, Callable[[Row], str]] = {
-    "Task": lambda row: row.method.task.removesuffix(WHITENED),
+    "Task": lambda row: row.method.task,
     "Fault": lambda row: row.method.fault,
 }
 _FIGURES: dict[str, Callable[[Row], str]] = {
@@ -76,6 +76,10 @@ _FIGURES: dict[str, Callable[[Row], str]] = {
     "Variance": lambda row: row.score("variance"),
     "Worst 5%": lambda row: row.score("worst_5_percent"),
     "Rare class": lambda row: row.score("rare_class"),
+    "At first": lambda row: f"{row.mean(lambda result: result['first_accuracy']):.1f}",
+    "Lowest": lambda row: f"{min(result['lowest_accuracy'] for result in row.results):.1f}",
+    "Its weight": lambda row: row.score("its_weight", 2),
+    "Its accuracy": lambda row: row.score("its_accuracy"),
     "First loss": lambda row: row.score("first_loss", 2),
     "Loss": lambda row: row.score("loss", 2),
     "Traffic": lambda row: traffic(round(row.mean(row.spent))),
@@ -110,10 +114,10 @@ def results_table(study: Study, rows: list[Row]) -> str:
     labels, figures = ([name for name in study.columns if name in kind] for kind in (_LABELS, measures))
 
     def line(row: Row) -> list[object]:
-        diverged = sum(result["diverged"] for result in row.results)
-        why = [f"diverged on {diverged}" if diverged else "not run"] + [""] * (len(figures) - 1)
+        seeds = f"{len(row.results)} ({row.diverged} more diverged)" if row.diverged else len(row.results)
+        why = ["diverged" if row.diverged else "not run"] + [""] * (len(figures) - 1)
         cells = [measures[name](row) for name in figures] if row.sound else why
-        return [*(_LABELS[name](row) for name in labels), row.method.name, row.method.rounds, len(row.results), *cells]
+        return [*(_LABELS[name](row) for name in labels), row.method.name, row.method.rounds, seeds, *cells]
 
     return _markdown([*labels, "Method", "Rounds", "Seeds", *figures], map(line, rows))
 
@@ -133,7 +137,7 @@ def tuning_table(study: Study, rows: list[Row]) -> str:
     return _markdown(headings, (line(row) for row in rows if row.method.rates))
 
 
-def reach_tables(rows: list[Row]) -> dict[str, str]:
+def targets_table(rows: list[Row]) -> str:
     """Costs at the first evaluation where the mean over seeds is as accurate as a target."""
     rows = [row for row in rows if row.sound]
 
@@ -141,20 +145,7 @@ def reach_tables(rows: list[Row]) -> dict[str, str]:
         return f"{point['round']:.0f} rounds, {point['cpu_s']:.0f} CPU s" if point else "not reached"
 
     lines = ([row.method.name, len(row.results), *(costs(row.reaching(each)) for each in TARGETS)] for row in rows)
-    tables = {"shard-targets": _markdown(["Method", "Seeds", *(f"To {each}%" for each in TARGETS)], lines)}
-    if not (paper := next((row for row in rows if row.method.name == PAPER), None)):
-        return tables | {"shard-reach": "Paper MAPO has no result."}
-    target = paper.mean(lambda result: result["accuracy"])
-    papers = paper.reaching(target)
-
-    def against(point: Result | None) -> list[str]:
-        if not point or not papers:
-            return ["not reached", "", ""]
-        return [f"{point['round']:.0f}", traffic(round(point["bytes"])), f"{papers['bytes'] / point['bytes']:.3g}"]
-
-    headings = ["Method", "Seeds", f"Rounds to {target:.1f}%", "Traffic", "Paper MAPO's traffic over this"]
-    lines = ([row.method.name, len(row.results), *against(row.reaching(target))] for row in rows)
-    return tables | {"shard-reach": _markdown(headings, lines)}
+    return _markdown(["Method", "Seeds", *(f"To {each}%" for each in TARGETS)], lines)
 
 
 def write_tables(page: Path, tables: dict[str, str]) -> None:

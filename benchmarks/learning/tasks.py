@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 
 from benchmarks.shared import datasets
 from edgemapo.core.bundle import Bundle
 from edgemapo.core.errors import check_known
 from edgemapo.edge_client.data import Table
-from edgemapo.edge_client.data.table import Array, grouped
+from edgemapo.edge_client.data.table import Array, Dataset, grouped, prepare
+from edgemapo.export.exporter import export
+from edgemapo.models.reference import cnn_11k, mlp_200k, motion
 from edgemapo.simulation.smartwatch import smartwatch
 
 _VALIDATION_SHARE = 1 / 6
@@ -21,28 +25,54 @@ _VALIDATION_SHARE = 1 / 6
 
 @dataclass(frozen=True)
 class Task:
-    """`options` go to `simulate`. With `classes`, the motion model is built with that many."""
+    """`model` is a built-in name, or builds a module. `options` go to `simulate`, and `exporting` to `export`.
 
-    model: str
+    A model that is `trained` has first had that many steps of SGD on all the training rows.
+    """
+
+    model: str | Callable[[], nn.Module]
     rows: Callable[[], Table]
     options: dict[str, Any] = field(default_factory=dict)
-    sweep: tuple[int, ...] = ()
-    classes: int | None = None
-    torch_initialised: bool = False
+    exporting: dict[str, Any] = field(default_factory=dict)
     most_held_out: int | None = None
-    whiten: bool = False
+    trained: int = 0
+
+
+def _torch_initialised() -> nn.Module:
+    model = motion()
+    for layer in model:
+        if isinstance(layer, nn.Linear | nn.Conv1d):
+            layer.reset_parameters()
+    return model
+
+
+def _regressor() -> nn.Module:
+    return nn.Sequential(nn.Linear(8, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 1))
+
+
+def _scaled_smartwatch(factor: float) -> Table:
+    return replace(table := smartwatch(), x=np.asarray(table.x) * np.float32(factor))
 
 
 _TEN = {"per_round": 10}
 _IID = {"split": "iid", "devices": 20, "per_round": 5}
+_DIRICHLET = _IID | {"split": "dirichlet", "concentration": 0.3}
 _SHARDS = {"split": "shards", "devices": 100, "shards": 2, "per_round": 10, "steps": 10, "schedule": "cosine"}
+_CIFAR = partial(datasets.cifar10, rows=24_000)  # of which 20,000 are for training
+SIZES = (16, 200, 800, 13_000, 53_000)  # of B for the motion model, whose usual k is 3,300 and whose d is 53,671
 TASKS = {
-    "shard": Task("mlp-200k", datasets.fashion_mnist, _SHARDS, sweep=(2033,)),
-    "smartwatch": Task("motion", smartwatch, _TEN),
-    "smartwatch-torch-init": Task("motion", smartwatch, _TEN, classes=7, torch_initialised=True),
-    "uci-har": Task("motion", datasets.uci_har, _TEN, classes=6),
-    "uci-har-torch-init": Task("motion", datasets.uci_har, _TEN, classes=6, torch_initialised=True),
-    "cifar-cnn": Task("cifar-cnn", partial(datasets.cifar10, rows=12_000), _IID, most_held_out=1000),
+    "shard": Task("mlp-200k", datasets.fashion_mnist, _SHARDS, {"sweep": [2033]}),
+    "smartwatch": Task("motion", smartwatch, _TEN, {"sweep": SIZES}),
+    "uci-har": Task(partial(motion, 6), datasets.uci_har, _TEN),
+    "cifar-iid": Task("cifar-cnn", _CIFAR, _IID, {"sweep": [72_000]}, most_held_out=2000),
+    "cifar-dirichlet": Task("cifar-cnn", _CIFAR, _DIRICHLET, most_held_out=2000),
+    "air-quality": Task(_regressor, datasets.air_quality, {"per_round": 5}, {"scale": True}),
+    "smartwatch-torch-init": Task(_torch_initialised, smartwatch, _TEN),
+    "smartwatch-times-0.01": Task(motion, partial(_scaled_smartwatch, 0.01), _TEN),
+    "smartwatch-times-100": Task(motion, partial(_scaled_smartwatch, 100), _TEN),
+    "smartwatch-trained": Task(motion, smartwatch, _TEN, trained=1500),
+    "shard-trained": Task(mlp_200k, datasets.fashion_mnist, _SHARDS, trained=6000),
+    "cnn-11k-trained": Task(cnn_11k, datasets.fashion_mnist, _DIRICHLET, most_held_out=2000, trained=2000),
     **{
         model: Task(model, datasets.DATA_SETS[datasets.FOR_TASK[model]], options, most_held_out=held_out)
         for model, options, held_out in (
@@ -55,12 +85,10 @@ TASKS = {
         )
     },
 }
-WHITENED = "-whitened"  # after a task's name, for the same task with a bundle from `export --whiten`
-TASKS |= {name + WHITENED: replace(task, whiten=True) for name, task in TASKS.items()}
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("EDGEMAPO_CACHE") or Path.home() / ".cache" / "edgemapo", "learning-1")
+    return Path(os.environ.get("EDGEMAPO_CACHE") or Path.home() / ".cache" / "edgemapo", "learning-2")
 
 
 def _only(table: Table, rows: Array, is_test: Array) -> Table:
@@ -76,7 +104,7 @@ def for_validation(table: Table) -> Table:
     train = table.split()[0]
     groups = np.zeros(len(train), np.int64)
     for column in (table.device, table.y):
-        if column is not None and len(column.shape) == 1:
+        if column is not None and len(column.shape) == 1 and column.dtype.kind != "f":
             groups = groups * len(train) + np.unique(column[train], return_inverse=True)[1]
     held_out = np.zeros(len(table.x), bool)
     for rows in grouped(groups):
@@ -106,23 +134,26 @@ def bundle_of(name: str, *, again: bool = False) -> Bundle:
     """Exported once, unless `again`. Export sees neither test nor validation rows."""
     if (path := bundle_path(name)).exists() and not again:
         return Bundle(path)
-    import torch
-
-    from edgemapo.export.exporter import export
-    from edgemapo.models.reference import motion
-
     task, table = TASKS[name], table_of(name, "validation")
-    model: Any = task.model
-    if task.classes:
-        torch.manual_seed(0)
-        model = motion(task.classes)
-        for layer in model if task.torch_initialised else ():
-            if hasattr(layer, "reset_parameters"):
-                layer.reset_parameters()
-    return export(
-        model,
-        path,
-        data=_only(table, table.split()[0], np.zeros(len(table.x), bool)),
-        sweep=task.sweep,
-        whiten=task.whiten,
-    )
+    sample = _only(table, table.split()[0], np.zeros(len(table.x), bool))
+    torch.manual_seed(0)
+    model = task.model if isinstance(task.model, str) else task.model()
+    write = partial(export, model, path, data=sample, **{"sweep": []} | task.exporting)
+    if isinstance(model, nn.Module) and task.trained:
+        _train(model, prepare(sample, write().manifest.rows), task.trained)
+    return write()
+
+
+def _train(model: nn.Module, data: Dataset, steps: int) -> None:
+    """Until it is about as good as it can be, which is when more training can most easily harm it."""
+    assert data.form
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
+    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    x, y = np.empty((32, *data.form.shape), np.float32), np.empty(32, np.int64)
+    for rows in np.random.default_rng(0).choice(data.train, (steps, 32)):
+        data.fill(rows, x, y)
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(torch.from_numpy(x)), torch.from_numpy(y)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 2.0)
+        optimiser.step()
+        decay.step()

@@ -4,12 +4,14 @@ Fashion-MNIST comes from Debian's `dataset-fashion-mnist`. The others may not be
 from the folder that --data-folder or EDGEMAPO_DATA names:
 
     cifar10_jpeg/cifar10_jpeg.npz   jpeg (all files' bytes, end to end), offsets (n + 1), y, is_test, classes
+    sensor_csv/air_quality.csv      UCI's Air Quality, as published
     shakespeare/roles.json.gz       {role: {"text": ...}}, split by speaking role as in LEAF
     uci_har/uci_har_raw.npz         signal (samples, 6), scale (6), classes, and for each window of 128 samples
                                     its start, y and subject; segments (subject, class, first sample, end)
 """
 
 import argparse
+import csv
 import gzip
 import io
 import json
@@ -107,7 +109,25 @@ def uci_har(folder: Path | None = None) -> Table:
     return Table(np.ascontiguousarray(x.transpose(0, 2, 1)), labels, is_test, device, "UCI HAR")
 
 
+def air_quality(folder: Path | None = None) -> Table:
+    """Hourly responses of five gas sensors, with temperature and humidity, and the true NO2 to predict.
+
+    Each month is a device, and its last fifth is held out. Hours with a missing value (-200) are left out.
+    """
+    with _file(folder, "sensor_csv/air_quality.csv").open(newline="") as file:
+        hours = [line for line in csv.DictReader(file, delimiter=";") if line["Date"]]
+    names = [name for name in hours[0] if name.startswith("PT08")] + ["T", "RH", "AH", "NO2(GT)"]
+    values = np.array([[float(hour[name].replace(",", ".")) for name in names] for hour in hours], np.float32)
+    whole = (values != -200).all(axis=1)
+    values, months = values[whole], np.array([hour["Date"][6:] + "-" + hour["Date"][3:5] for hour in hours])[whole]
+    is_test = np.zeros(len(values), bool)
+    for rows in (np.flatnonzero(months == month) for month in set(months)):
+        is_test[rows[round(len(rows) * (1 - _HELD_OUT_SHARE)) :]] = True
+    return Table(values[:, :-1], values[:, -1], is_test, months, "Air Quality")
+
+
 DATA_SETS = {
+    "air-quality": air_quality,
     "fashion-mnist": fashion_mnist,
     "cifar10": cifar10,
     "cifar10-64": partial(cifar10, side=64, rows=12_000),

@@ -1,0 +1,1 @@
+"""What a whitened step costs beside an unwhitened one."""
