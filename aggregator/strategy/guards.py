@@ -13,6 +13,7 @@ from .weighting import Cohort, Doubles
 WEIGHT_CAP = 2.0  # times the uniform share
 ROWS_CAP = 4.0  # times the median
 LENGTH_CAP = 2.5  # times the median
+_ABSURD_LENGTH = 10.0  # times the median
 _DISTRUSTED_SHARE = 0.03
 _DOUBTING_STRIKES, _STRIKES = 2, 4
 _PROGRESS = 0.95  # times its lowest loss
@@ -81,6 +82,7 @@ class Guards:
         """(m,) the factor for each update.
 
         Once most devices are served well, their updates are short. A newcomer's may be as long as theirs once were.
+        No honest update is absurdly long, so such a one is cut to the usual length, and gains nothing by its size.
         """
         usual, state = _median(lengths), self._run.state
         if len(lengths) >= 3:  # or one device could set it
@@ -89,7 +91,7 @@ class Guards:
         usual = max(usual, state.get("length", 0.0) * schedule(cohort.settings, cohort.round))
         times = (lengths + 1e-30) / (usual + 1e-30)
         self._tell(cohort, times > LENGTH_CAP, "update shortened", "it was {:.3g} times the usual length", times)
-        return np.minimum(1, LENGTH_CAP / times)
+        return np.minimum(1, np.where(times > _ABSURD_LENGTH, 1, LENGTH_CAP) / times)
 
     def _count_strikes(self, cohort: Cohort) -> None:
         """Wrong labels and unusual rows both give a high loss, but only unusual rows can be learnt.

@@ -13,7 +13,7 @@ from ..tracing.pure_module import PureModel
 _LEAST_SPREAD = 0.1  # for biases and gains, which often start at zero
 _FIRST_PACE = 0.03  # of one local step
 _PLAIN_RATE = 0.1
-_TRAINED_REACH = 0.25
+_TRAINED_REACH = 0.125
 
 
 def spreads(model: PureModel) -> list[float]:

@@ -1,7 +1,10 @@
 import dataclasses
 import runpy
 
-from edgemapo.aggregator.settings import SettingGroup, Settings
+import pytest
+
+from edgemapo.aggregator.settings import SettingGroup, Settings, resolve
+from edgemapo.core.errors import UserError
 from support.paths import ROOT
 from support.processes import run
 
@@ -16,3 +19,9 @@ def test_help_shows_a_few_everyday_settings_first_and_the_variants_apart():
     marks = [SettingGroup.EVERYDAY, "--rounds", SettingGroup.DEVICES, SettingGroup.VARIANTS, "--alignment"]
     assert [text.index(mark) for mark in marks] == sorted(text.index(mark) for mark in marks)
     assert sum(each.metadata["group"] == SettingGroup.EVERYDAY for each in dataclasses.fields(Settings)) <= 12
+
+
+def test_a_pace_is_never_ignored(bundle):
+    assert resolve(bundle, {"pace": 0.1}).layout == "segments"
+    with pytest.raises(UserError, match="--layout segments"):
+        resolve(bundle, {"pace": 0.1, "layout": "default"})

@@ -95,7 +95,7 @@ def test_a_trained_model_is_not_harmed(bundle, tmp_path):
     )
     warm = edgemapo.export_model(module, tmp_path / "b", data=blobs(), batch_rows=16, sweep=[])
     result = edgemapo.simulate(warm.path, blobs(), tmp_path / "second", rounds=20, evaluate_every=1)
-    assert min(each["accuracy"] for each in result["history"]) >= edgemapo.report(tmp_path / "first")["accuracy"] - 0.04
+    assert min(each["accuracy"] for each in result["history"]) >= edgemapo.report(tmp_path / "first")["accuracy"] - 0.02
     assert "rolled back" not in result["events"]
 
 

@@ -94,7 +94,7 @@ def test_a_liar_is_bounded_then_distrusted_while_a_hard_case_gains():
     updates = honest | {"liar": update([0, 1e9], rows=10**9, loss=50), "rare": update([1, 0], loss=1.5, before=6)}
     mixing = mixer(notes := [])
     first, *_, fourth = (mixing.aggregate(updates, round) for round in range(4))
-    assert first.b[1] <= 0.4 * 2.5 + 1e-6 and fourth.weights["liar"] < 0.05 and fourth.weights["rare"] > 0.3
+    assert first.b[1] <= 0.4 + 1e-6 and fourth.weights["liar"] < 0.05 and fourth.weights["rare"] > 0.3
     assert set(notes) == {("liar", kind) for kind in ("update shortened", "rows bounded", "distrusted")}
 
 
@@ -111,7 +111,8 @@ def test_a_newcomers_update_may_be_as_long_as_the_fleets_once_were():
     mixing.aggregate({name: update([1, 0]) for name in "abc"}, 0)
     settled = {name: update([0.01, 0]) for name in "abc"}
     assert mixing.aggregate(settled | {"new": update([0, 2])}, 1).b[1] == pytest.approx(0.5) and not notes
-    assert mixing.aggregate(settled | {"new": update([0, 50])}, 2).b[1] == pytest.approx(2.5 / 4, rel=0.01)
+    assert mixing.aggregate(settled | {"new": update([0, 5])}, 2).b[1] == pytest.approx(2.5 / 4, rel=0.01)
+    assert mixing.aggregate(settled | {"new": update([0, 50])}, 3).b[1] == pytest.approx(1 / 4, rel=0.01)
 
 
 @pytest.mark.parametrize("size", [1e-6, 1e3])
