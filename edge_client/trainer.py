@@ -113,13 +113,11 @@ class Trainer:
         """
         layout, steps, data = self.layout, training.steps, data.screened
         a = layout.expand(seed, training.draw)
-        whitener = Whitener(layout, coverage=self._coverage(data)) if layout.whitened else None
+        classes = len(self.bundle.manifest.rows.classes)
+        counts = data.class_counts(classes) if classes else np.ones(1)
+        whitener = Whitener(layout, classes=classes, coverage=float((counts > 0).mean())) if layout.whitened else None
         descent = Descent(layout, training, weights=self._weights, a=a, whitener=whitener)
-        shift = (
-            self._log_prior(data) * training.logit_adjustment
-            if training.logit_adjustment and self.bundle.manifest.rows.classes
-            else None
-        )
+        shift = self._log_prior(counts) * training.logit_adjustment if training.logit_adjustment and classes else None
         batch_count = steps + 1 if training.exact_loss else steps
         drawn = batches(data.train, self.bundle.manifest.batch_rows, batch_count, seed, round, name)
         losses = []
@@ -140,19 +138,13 @@ class Trainer:
         later = losses[steps if training.exact_loss else steps // 2 :]
         return Trained(b=descent.b, loss=sum(later) / len(later), loss_before=losses[0])
 
-    def _log_prior(self, data: Dataset) -> Floats:
+    def _log_prior(self, counts: Array) -> Floats:
         """(classes,) log of this device's share of each label, smoothed, over the fleet's share if that is known.
 
         Added to the scores, it stops the device from unlearning the classes that it has few of.
         """
-        manifest = self.bundle.manifest
-        counts = data.class_counts(len(manifest.rows.classes)) + 1
-        return np.log(counts / counts.sum() / np.array(manifest.class_shares or 1)).astype(np.float32)
-
-    def _coverage(self, data: Dataset) -> float:
-        """The share of the classes that this device has."""
-        classes = len(self.bundle.manifest.rows.classes)
-        return float((data.class_counts(classes) > 0).mean()) if classes else 1.0
+        shares = (counts + 1) / (counts + 1).sum()
+        return np.log(shares / np.array(self.bundle.manifest.class_shares or 1)).astype(np.float32)
 
     def score(self, data: Dataset) -> Scored:
         manifest, data = self.bundle.manifest, data.screened

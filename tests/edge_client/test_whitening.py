@@ -39,7 +39,8 @@ def test_a_step_is_the_formula(tmp_path):
             )
         directions.append(part.block.scale * gradient.flatten())
     direction = torch.cat(directions)
-    length = min(1, (1.5 * loss / (torch.cat([each.flatten() for each in gradients]) @ direction)).item())
+    most = 0.45 * np.log(3) + 1.5 * max(0, loss.item() - np.log(3))
+    length = min(1, (most / (torch.cat([each.flatten() for each in gradients]) @ direction)).item())
 
     data = Dataset(table.x, table.y, np.arange(8), np.arange(0))
     trained = Trainer(bundle, "default", bundle.initial_weights()).train(

@@ -147,7 +147,7 @@ export class Model {
     };
     const guide = training.guide.length ? decode(training.guide, this.parts) : null;
     const whitener = this.manifest.layouts[this.layout].whitened
-      ? new Whitener(this.parts, this.coverage(data, rows))
+      ? new Whitener(this.parts, this.manifest.rows.classes.length, this.coverage(data, rows))
       : null;
     const drawn = batches(rows, Math.min(rows.length, this.manifest.batch_rows));
     const [trained, seen] = [sizeOfB(trainedOf(this.parts)), new Set<string>()];

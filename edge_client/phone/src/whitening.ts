@@ -3,7 +3,14 @@
 import { type Part, sum, trainedOf } from "./arithmetic";
 
 const DAMPING = 0.1;
-const MOST_DESCENT = 1.5;
+const POLYAK = 1.5;
+const SHARE_OF_CHANCE = 0.45;
+
+function mostDescent(loss: number, classes: number): number {
+  if (classes < 2) return POLYAK * Math.abs(loss);
+  const chance = Math.log(classes);
+  return SHARE_OF_CHANCE * chance + POLYAK * Math.max(0, loss - chance);
+}
 
 /** Replaces `right` (r, n) by matrix^-1 right. The matrix (r, r) is positive definite, so it needs no pivoting. */
 function solve(matrix: Float64Array, right: Float64Array, rank: number): void {
@@ -25,9 +32,11 @@ export class Whitener {
   private readonly sums: Float64Array[];
   private readonly moments: (Float64Array | undefined)[] = [];
   private readonly damping: number;
+  private readonly classes: number;
   private steps = 0;
 
-  constructor(parts: Part[], coverage: number) {
+  constructor(parts: Part[], classes: number, coverage: number) {
+    this.classes = classes;
     this.damping = DAMPING / coverage ** 1.5;
     this.parts = trainedOf(parts);
     this.sums = this.parts.map(({ block }) => new Float64Array((block.rank ?? 0) ** 2));
@@ -58,7 +67,7 @@ export class Whitener {
       for (let j = 0; j < k; j++) descent += own[j] * direction[j];
       own.set(direction);
     }
-    const most = MOST_DESCENT * Math.abs(loss);
+    const most = mostDescent(loss, this.classes);
     const factor = rate * (descent > most ? most / descent : 1);
     for (const { b: at, k } of this.parts) for (let j = at; j < at + k; j++) gradient[j] *= factor;
   }
