@@ -83,7 +83,8 @@ def export(
             joint = joint_graph(pure_model, y, rows, own_loss)
             kinds = [use.kind for use in uses(joint).values()]
             first = Checker(pure_model, y, rows, own_loss).differentiate(pure_model.values)
-            reach = calibration.reach(first.loss.item(), len(rows.classes))
+            times_chance = calibration.against_chance(first.loss.item(), len(rows.classes))
+            reach = calibration.reach(times_chance)
             offered = layouts.offered(
                 pure_model.tensors, calibration.spreads(pure_model), kinds, k=k, sweep=sweep, reach=reach
             )
@@ -92,7 +93,7 @@ def export(
             raise
         except Exception as error:
             raise refusal(module, x, error, engines, bool(own_loss)) from error
-    rates = calibration.rates(offered, first.gradients, bool(rows.classes))
+    rates = calibration.rates(offered, first.gradients, classifies=bool(rows.classes), times_chance=times_chance)
     manifest = Manifest(
         name=name,
         rows=rows,

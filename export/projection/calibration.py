@@ -13,7 +13,7 @@ from ..tracing.pure_module import PureModel
 _LEAST_SPREAD = 0.1  # for biases and gains, which often start at zero
 _FIRST_PACE = 0.03  # of one local step
 _PLAIN_RATE = 0.1
-_TRAINED_REACH = 0.125
+_TRAINED_RATE = 0.125
 
 
 def spreads(model: PureModel) -> list[float]:
@@ -25,15 +25,13 @@ def spreads(model: PureModel) -> list[float]:
     return [float(f"{spread:.2g}") for spread in found]  # rounded, so that every machine makes the same layout
 
 
-def reach(first_loss: float, classes: int) -> float:
-    """What multiplies the longest whitened step, from the loss on the sample.
+def against_chance(first_loss: float, classes: int) -> float:
+    """The loss on the sample, over that of a guess. It is 1 for a regression."""
+    return first_loss / math.log(classes) if classes > 1 else 1.0
 
-    A loss far above chance means huge scores, as from unscaled inputs. One far below it means a trained model, which
-    has more to lose than to gain from long steps.
-    """
-    times_chance = first_loss / math.log(classes) if classes > 1 else 1.0
-    if times_chance < 0.5:
-        return _TRAINED_REACH
+
+def reach(times_chance: float) -> float:
+    """What multiplies the longest whitened step. A loss far above chance means huge scores, as from unscaled inputs."""
     return 2.0 ** math.floor(math.log2(times_chance)) if 1 < times_chance < math.inf else 1.0
 
 
@@ -45,9 +43,12 @@ def class_shares(sample: Dataset | None, classes: int) -> tuple[float, ...]:
     return tuple(float(f"{share:.2g}") for share in 0.9 * counts / counts.sum() + 0.1 / classes)
 
 
-def rates(layouts: Mapping[str, Layout], gradients: Sequence[torch.Tensor], classifies: bool) -> dict[str, float]:
+def rates(
+    layouts: Mapping[str, Layout], gradients: Sequence[torch.Tensor], *, classifies: bool, times_chance: float
+) -> dict[str, float]:
     """With a pace, the first step is a set fraction of the weights' size. A whitened step's rate is only a factor.
 
+    A loss far below chance means a trained model, which has more to lose than to gain from long steps.
     The plain presets do not tune themselves.
     """
     plain, squares = _PLAIN_RATE if classifies else _PLAIN_RATE / 5, [float(g.square().sum()) for g in gradients]
@@ -56,7 +57,7 @@ def rates(layouts: Mapping[str, Layout], gradients: Sequence[torch.Tensor], clas
         blocks = [block for block in layout.blocks if block.role == "trained"]
         found[name] = plain / blocks[0].s ** 0.5
         if layout.whitened:
-            found[name] = 1.0
+            found[name] = _TRAINED_RATE if times_chance < 0.5 else 1.0
         elif kind_of(name) == "segments" and 0 < (length := math.sqrt(sum(squares[: len(blocks)]))) < math.inf:
             found[name] = _FIRST_PACE * math.sqrt(sum(block.size * block.stride**2 for block in blocks)) / length
     return found
