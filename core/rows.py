@@ -61,6 +61,7 @@ class Rows:
     "none" after any other. It is "uint8" if the sample was pixels from 0 to 1, or is not known.
     `spans` and `target_spans` have an entry for each feature, or one for all, or none if the sample is not known.
     With `numbered`, a label that is a number is known to be a place in `classes`, from 0.
+    `augmented` rows are images that are flipped and cropped at random for training.
     """
 
     shape: tuple[int, ...]
@@ -78,6 +79,7 @@ class Rows:
     spans: tuple[ValueSpan, ...] = ()
     target_spans: tuple[ValueSpan, ...] = ()
     numbered: bool = False
+    augmented: bool = False
 
     def __post_init__(self) -> None:
         for mean, std in ((self.mean, self.std), (self.target_mean, self.target_std)):

@@ -66,7 +66,7 @@ class Checker:
 
     def inference(self, graph: Graph) -> None:
         model = self._model
-        losses, output = graph(_arrays(*model.values, model.x, self._y))
+        losses, output, *_ = graph(_arrays(*model.values, model.x, self._y))
         expected = model.forward(model.values, model.x)[0]
         _compare("output", output, classes_last(expected, self._rows))
         _compare("loss", losses, row_losses(expected, self._y, self._rows, self._loss).expand(len(self._y)))

@@ -1,7 +1,7 @@
 """From a model to a bundle."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,12 +20,14 @@ from ..core.user_code import find_function
 from ..edge_client.data.table import Table
 from ..edge_client.engine.loading import ENGINES
 from ..models import TASKS
+from .calling import taking_rows
 from .checking import Checker, example_batch
 from .data_keywords import DataKeywords
-from .graphs import make_graphs, refusal
+from .graphs import make_graphs
 from .onnx.memory import scratch_bytes
 from .projection import calibration, layouts
 from .projection.layer_inputs import uses
+from .refusals import refusal
 from .sample.rows import describe
 from .tracing.joint_graph import joint_graph
 from .tracing.pure_module import Loss, PureModel
@@ -72,10 +74,11 @@ def export(
     if "executorch" in engines and not find_spec("executorch"):
         raise UserError(f"ExecuTorch is not installed. {install_hint('executorch')}")
     own_loss = find_function(loss, "loss") if isinstance(loss, str) else loss
-    with _seeded_on_one_thread(seed):
+    with _seeded_on_one_thread(seed), ExitStack() as stack:
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)
         rows, sample = describe(module, data, task and task.rows, own_loss=bool(own_loss), **reading)
         x, y = example_batch(rows, batch_rows, sample)
+        stack.enter_context(taking_rows(module, rows))
         try:
             pure_model = PureModel(module, x)
             if (slices := 1 if own_loss else pure_model.slices()) > 1:

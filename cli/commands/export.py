@@ -37,6 +37,7 @@ def export(
     mean: Annotated[list[float] | None, _reading("A channel's mean, as a pretrained model wants. Repeat it.")] = None,
     std: Annotated[list[float] | None, _reading("A channel's standard deviation. Repeat it.")] = None,
     image_size: Annotated[int | None, _reading("Crop and resize images to a square of this many pixels.")] = None,
+    augment: Annotated[bool | None, _reading("Flip and crop images at random while training.")] = None,
 ) -> None:
     """Turn a PyTorch model into a bundle that devices can train."""
     given = {name: value for name, value in locals().items() if value is not None}

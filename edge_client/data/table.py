@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,14 @@ class Indexed(Protocol):
     def dtype(self) -> np.dtype[Any]: ...
     def __len__(self) -> int: ...
     def __getitem__(self, rows: Array, /) -> Array: ...
+
+
+@runtime_checkable
+class FileRows(Protocol):
+    """Rows that are a file each, and slow to decode."""
+
+    def identity(self, row: int, /) -> object:
+        """Its repr differs for another file, and once the file has been written to."""
 
 
 @dataclass(frozen=True)
@@ -125,12 +133,20 @@ class Dataset:
 
     def fill(self, rows: Array, x: Array, y: Array) -> None:
         """Copy `rows` into a batch, as the model takes them."""
+        self.fill_inputs(rows, x)
+        self.fill_targets(rows, y)
+
+    def fill_inputs(self, rows: Array, x: Array) -> None:
         form = self.form or Rows(x.shape[1:], dtype="int64" if x.dtype.kind == "i" else "float32")
         stored = self.x[rows].reshape(x.shape)
         divisor = self.divisor or divisor_of(stored, form)
         x[...] = _scaled(self.screen.cleaned(stored) if self.screen else stored, form, divisor)
-        targets = self.y[rows].reshape(y.shape)
-        y[...] = (targets - np.array(form.target_mean)) / np.array(form.target_std) if form.target_mean else targets
+
+    def fill_targets(self, rows: Array, y: Array) -> None:
+        targets, form = self.y[rows].reshape(y.shape), self.form
+        if form and form.target_mean:
+            targets = (targets - np.array(form.target_mean)) / np.array(form.target_std)
+        y[...] = targets
 
     def class_counts(self, classes: int) -> Array:
         """(classes,) how often each is the label, in an even sample of the training rows."""

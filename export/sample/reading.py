@@ -38,6 +38,7 @@ class DataOptions:
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
     image_size: int | None = None
+    augment: bool = False
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> DataOptions:

@@ -14,6 +14,7 @@ from ...core.files import PathLike
 from ...core.rows import Rows
 from ...edge_client.data.csv.cells import is_number
 from ...edge_client.data.table import Dataset, Table, pieces, prepare, squeezed
+from ..calling import taking_rows
 from .reading import DataOptions, Sample
 from .values import division, measured
 
@@ -37,7 +38,9 @@ def describe(
         rows = _targets(rows, output, table, reading, own_loss)
     else:
         rows = _renamed(known, table, reading)
-    rows = replace(rows, columns=sample.columns)
+    rows = replace(rows, columns=sample.columns, augmented=reading.augment)
+    if rows.augmented:
+        _check_augmenting(rows)
     if sample.kind in ("csv", "images"):
         table = sample.table(rows)
     rows = replace(rows, divided=division(table, rows))
@@ -48,6 +51,13 @@ def describe(
     if rows.classes and not rows.target_shape and any(map(str.isdigit, table.distinct_labels()[0])):
         rows = replace(rows, numbered=True)  # `prepare` has seen that they count from 0
     return rows, replace(dataset, form=rows)
+
+
+def _check_augmenting(rows: Rows) -> None:
+    if rows.columns or rows.dtype != "float32" or len(rows.shape) != 3 or rows.features_last:
+        raise UserError("--augment is for images of (channels, height, width). Leave it out.")
+    if len(rows.target_shape) > 1:
+        raise UserError("--augment would move each image, but not its targets. Leave it out.")
 
 
 def _forms(module: nn.Module, table: Table, sample: Sample, reading: DataOptions) -> Iterator[Rows]:
@@ -101,7 +111,7 @@ def _try(module: nn.Module, rows: Rows) -> tuple[Rows, tuple[int, ...]]:
     modes = {layer: layer.training for layer in module.modules()}
     hooks = [layer.register_forward_pre_hook(note) for layer in modes if isinstance(layer, nn.Embedding)]
     try:
-        with torch.no_grad():
+        with torch.no_grad(), taking_rows(module, rows):
             output = module.eval()(x)
     finally:
         for hook in hooks:

@@ -16,7 +16,7 @@ from .recording import trace
 aten: Any = torch.ops.aten
 
 
-def _forward(model: PureModel, x: Tensor, *, training: bool) -> fx.GraphModule:
+def forward_graph(model: PureModel, x: Tensor, *, training: bool) -> fx.GraphModule:
     """(each tensor, x, mask, noise) -> (output, each new statistic), with nothing changed in place."""
 
     def forward(*inputs: Tensor) -> Sequence[Tensor]:
@@ -72,7 +72,7 @@ def joint_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> f
     A trained tensor's gradient comes multiplied by `factor`. A statistic has a pseudo-gradient: its value less its
     new value, so that a descent step at a rate of 1 gives the new value.
     """
-    forward, roles = _forward(model, model.x, training=True), [tensor.role for tensor in model.tensors]
+    forward, roles = forward_graph(model, model.x, training=True), [tensor.role for tensor in model.tensors]
 
     def step(*inputs: Tensor) -> Sequence[Tensor]:
         *values, x, y, mask, noise, shift, factor = inputs
@@ -93,7 +93,7 @@ def joint_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> f
 
 
 def _evaluating(model: PureModel, x: Tensor) -> Any:
-    forward = _forward(model, x, training=False)
+    forward = forward_graph(model, x, training=False)
     return lambda *inputs: forward(*inputs, torch.ones(len(x)), torch.ones(1))[0]
 
 

@@ -120,6 +120,9 @@ class Images:
     def __getitem__(self, rows: Array, /) -> Array:
         return np.stack([self._row(row) for row in rows.tolist()])
 
+    def identity(self, row: int, /) -> object:
+        return self._files[row], _version(self._files[row])
+
     def _row(self, row: int) -> Array:
         if (pixels := self._folder.decode(self._files[row], self.shape[1:])) is not None:
             return pixels
