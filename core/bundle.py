@@ -1,114 +1,32 @@
-"""The bundle: one zip file with a manifest, the initial weights and the graphs. It is never unpacked."""
+"""The bundle: one zip file with a manifest, the weights and the graphs. It is never unpacked."""
 
 import dataclasses
 import hashlib
 import json
-import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .errors import UserError
 from .files import PathLike, file_sha256, replacing
+from .manifest import FORMAT, Frozen, Manifest
 from .method.layout import Layout
 from .method.replay import read_weights
 from .method.seeds import Floats
 from .protocol.schema import parse
-from .rows import Rows
 
-FORMAT = 2
-MAX_WEIGHTS = 1 << 29
 MAX_MANIFEST_BYTES = 16 << 20
 MAX_GRAPH_BYTES = 256 << 20
-INFERENCE, PREDICT, PLAIN_SGD = "inference", "predict", "sgd"  # the graphs that belong to no layout
+INFERENCE, PREDICT, PLAIN_SGD, TRUNK = "inference", "predict", "sgd", "trunk"  # the graphs that belong to no layout
 _MANIFEST, _WEIGHTS = "manifest.json", "weights.f32"
 _NUMBERED_TASKS = ("motion", "cifar-cnn", "resnet18", "shakespeare-lstm", "transformer")  # built into 0.1.0
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    shape: tuple[int, ...]
-    role: Literal["trained", "statistics", "frozen"] = "trained"
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """`tensors` lie end to end in the weights. `rates` gives each layout's default step size.
-
-    A batch goes through the graphs in `slices`, each with `noise_size` random numbers.
-    `aliases` and `counters` complete the module's state: other names
-    of tied tensors, and whole numbers such as BatchNorm's count of batches.
-    `scratch_bytes` is the most that each graph's intermediate values take at once, in its order of nodes.
-    `class_shares` are those of the sample's labels, or empty if there was no sample.
-    """
-
-    name: str
-    rows: Rows
-    batch_rows: int
-    tensors: tuple[Tensor, ...]
-    layouts: dict[str, Layout]
-    rates: dict[str, float]
-    noise_size: int = 0
-    slices: int = 1
-    aliases: dict[str, str] = field(default_factory=dict)
-    counters: dict[str, int] = field(default_factory=dict)
-    scratch_bytes: dict[str, int] = field(default_factory=dict)
-    class_shares: tuple[float, ...] = ()
-    sha256: dict[str, str] = field(default_factory=dict)
-    format: int = FORMAT
-
-    def __post_init__(self) -> None:
-        if any(length < 1 for shape in (self.rows.shape, *(t.shape for t in self.tensors)) for length in shape):
-            raise ValueError("a shape is empty")
-        if not 0 < self.slices <= self.batch_rows or self.noise_size < 0:
-            raise ValueError("the batch is empty")
-        if len(self.class_shares) not in (0, len(self.rows.classes)) or not all(s > 0 for s in self.class_shares):
-            raise ValueError("each class needs a share above 0")
-        if not 0 < self.weight_count <= MAX_WEIGHTS:
-            raise ValueError(f"a model must have 1 to {MAX_WEIGHTS:,} weights")
-        for name, layout in self.layouts.items():
-            if sum(block.size for block in layout.blocks) != self.weight_count or name not in self.rates:
-                raise ValueError(f"layout {name} does not fit the model")
-
-    @cached_property
-    def weight_count(self) -> int:
-        return sum(tensor.size for tensor in self.tensors)
-
-    @property
-    def parameters(self) -> int:
-        return sum(tensor.size for tensor in self.tensors if tensor.role != "statistics")
-
-    @property
-    def graph_rows(self) -> int:
-        return self.batch_rows // self.slices
-
-    def memory(self, graph: str) -> dict[str, int]:
-        """The bytes that running `graph` adds to an idle client, by what they hold. Computed, not measured."""
-        layout = self.layouts.get(graph)
-        return {
-            "weights": 4 * self.weight_count,
-            "activations": self.scratch_bytes.get(graph, 0)
-            + 4 * (self.graph_rows * math.prod(self.rows.shape) + self.noise_size),
-            "a": 4 * layout.a_size if layout else 0,
-            "b": 3 * 4 * layout.k if layout else 0,  # B, its gradient and its step sizes
-        }
-
-    def views(self, weights: Floats) -> list[Floats]:
-        """Each tensor as a view of `weights` (d,)."""
-        pieces = np.split(weights, np.cumsum([tensor.size for tensor in self.tensors])[:-1])
-        return [piece.reshape(tensor.shape) for piece, tensor in zip(pieces, self.tensors, strict=True)]
 
 
 def kind_of(layout: str) -> str:
@@ -172,6 +90,27 @@ class Bundle:
             self._check(_WEIGHTS, weights.data)
         return weights
 
+    def stored(self, tensor: Frozen) -> dict[str, NDArray[Any]]:
+        """The arrays that hold a frozen tensor, as `Frozen.members` names them."""
+        arrays = {name: np.empty(shape, dtype) for name, (dtype, shape) in tensor.members.items()}
+        for name, array in arrays.items():
+            with self._member(name, array.nbytes) as file:
+                read_weights(file, flat := array.reshape(-1))
+                self._check(name, flat.data)
+        return arrays
+
+    def frozen_values(self, tensor: Frozen) -> Floats:
+        values, *scales = self.stored(tensor).values()
+        return ((values - np.float32(128)) * scales[0][..., None]).reshape(tensor.shape) if scales else values
+
+    def graph_tensors(self, weights: Floats) -> list[Floats]:
+        """The first inputs of every graph but the trunk: views of `weights` (d,), then frozen tensors."""
+        return [*self.manifest.views(weights), *self._frozen_inputs]
+
+    @cached_property
+    def _frozen_inputs(self) -> list[Floats]:
+        return [self.frozen_values(tensor) for tensor in self.manifest.frozen if tensor.is_input]
+
     def _check(self, member: str, content: bytes | memoryview) -> None:
         if hashlib.sha256(content).hexdigest() != self.manifest.sha256.get(member):
             raise ValueError(f"the checksum of {member} is wrong")
@@ -208,12 +147,19 @@ def is_bundle(path: Path) -> bool:
         return False
 
 
-def write_bundle(path: Path, manifest: Manifest, weights: Floats, graphs: Mapping[str, bytes]) -> None:
-    """`graphs` is keyed by `graph_member`. The same content gives the same file."""
-    members = {**graphs, _WEIGHTS: weights.view(np.uint8).data}
+def write_bundle(
+    path: Path,
+    manifest: Manifest,
+    weights: Floats,
+    graphs: Mapping[str, bytes],
+    frozen: Mapping[str, NDArray[Any]],
+) -> None:
+    """`graphs` is keyed by `graph_member`, and `frozen` by `Frozen.members`. The same content gives the same file."""
+    arrays = {name: array.reshape(-1).view(np.uint8).data for name, array in {_WEIGHTS: weights, **frozen}.items()}
+    members = {**graphs, **arrays}
     sums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
     text = json.dumps(dataclasses.asdict(dataclasses.replace(manifest, sha256=sums)))
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in {_MANIFEST: text.encode(), **members}.items():
-            level = 1 if name == _WEIGHTS else None  # weights shrink by a quarter, and no further for more effort
+            level = 1 if name in arrays else None  # weights shrink by a quarter, and no further for more effort
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, level)

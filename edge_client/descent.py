@@ -51,11 +51,11 @@ class Descent:
         self.b -= step
 
     def _add_penalties(self, gradient: Floats) -> None:
-        """The gradients by B of proximal / 2 * |B x A|^2 and weight_decay / 2 * |weights + B x A|^2, for |A|^2 = s."""
+        """The gradients by B of proximal / 2 * |B x A|^2 and weight_decay / 2 * |weights + B x A|^2."""
         if pull := self._training.proximal + self._training.weight_decay:
             blocks = (part.block for part in self._layout.parts)
             gradient += self.b * self._layout.repeat(
-                [pull * each.s if each.role == "trained" else 0 for each in blocks]
+                [pull * each.a_squared if each.role == "trained" else 0 for each in blocks]
             )
         if self._decay is not None:
             gradient += self._decay

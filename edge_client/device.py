@@ -330,6 +330,7 @@ class Device:
         else:
             with self._findings.reading():
                 self._answer = self._work(invitation)
+            self._joined.trainer.rest()
             self._send(self._answer)
 
     def _work(self, invitation: Invitation) -> Answer:
@@ -348,14 +349,20 @@ class Device:
             return Score(stamp, self._workspace.usage(), rows=scored.rows, loss=scored.loss, tallies=scored.tallies)
         if stamp.phase not in (Phase.PROBE, Phase.TRAIN) or not training or training.steps < 1:
             raise PeerError("malformed", "the invitation asks for nothing that we know")
-        trained = trainer.train(data, training, seed=self._run.seed, round=stamp.round, name=self.name)
-        coded = codec.encode(trained.b, trainer.layout, training.coding, self._run.seed, stamp.round, self.name)
+        if training.head_sums:
+            if not trainer.bundle.manifest.head:
+                raise PeerError("malformed", "the invitation asks for sums, and the model has no head to solve")
+            sums, loss = trainer.sum_for_head(data)
+            loss_before, vectors = loss, {"sums": sums.astype("<f4").tobytes()}
+        else:
+            b, loss, loss_before = trainer.train(data, training, seed=self._run.seed, round=stamp.round, name=self.name)
+            vectors = {"b": codec.encode(b, trainer.layout, training.coding, self._run.seed, stamp.round, self.name)}
         return Update(
             stamp,
             self._workspace.usage(),
             rows=len(data.train),
-            loss=trained.loss,
-            loss_before=trained.loss_before,
+            loss=loss,
+            loss_before=loss_before,
             steps=training.steps,
-            vectors={"b": coded},
+            vectors=vectors,
         )

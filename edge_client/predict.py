@@ -22,15 +22,21 @@ class Predictor:
     def __init__(self, bundle: Bundle, weights: Floats, round: int, *, engine: str = "onnx", threads: int = 1) -> None:
         self.bundle, self.weights, self.round = bundle, weights, round
         self.rows = bundle.manifest.rows
-        self._tensors = bundle.manifest.views(weights)
+        self._tensors = bundle.graph_tensors(weights)
         self._graph = load_graph(bundle, PREDICT, threads, engine)
+        self._trunk = None
+        if bundle.manifest.features:
+            from .trunk.running import Trunk
+
+            self._trunk = Trunk(bundle, threads)
 
     def __call__(self, x: ArrayLike) -> Array:
         """The output for rows (n, *rows.shape): class scores, or a regression's targets in their own units."""
         scaled = model_input(self._checked(x), self.rows)
         if not np.isfinite(scaled).all():
             raise UserError("x holds NaN or infinity. Fill or remove such rows.")
-        output = np.concatenate([np.array(self._graph([*self._tensors, row[None]])[0]) for row in scaled])
+        inputs = (self._trunk(row[None]) if self._trunk else row[None] for row in scaled)
+        output = np.concatenate([np.array(self._graph([*self._tensors, row])[0]) for row in inputs])
         if self.rows.target_mean:
             return output * np.array(self.rows.target_std, np.float32) + np.array(self.rows.target_mean, np.float32)
         return output

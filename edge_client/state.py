@@ -21,12 +21,14 @@ import numpy as np
 from ..core.bundle import Bundle
 from ..core.errors import DeclinedError, PeerError, UserError
 from ..core.files import file_sha256, lock_folder, write_file
+from ..core.manifest import Frozen
 from ..core.method import replay
 from ..core.method.replay import Entry
 from ..core.notices import notice, warn
 from ..core.notices.catalogue import megabytes
 from ..core.protocol.messages import Announcement, bundle_name, snapshot_name
 from ..core.protocol.schema import parse
+from .data.table import Array
 from .service.interface import LostBundleError
 
 log = logging.getLogger(__name__)
@@ -75,15 +77,26 @@ def _free_bytes(folder: Path) -> int:
     return disk.f_bavail * disk.f_frsize
 
 
+@contextmanager
+def _lost_if_damaged() -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise LostBundleError(
+            "The stored bundle is damaged, and will be fetched again.", notice=notice("damaged bundle")
+        ) from None
+
+
 class _StoredBundle(Bundle):
+    """Graphs and frozen tensors are read when first needed, which can be long after the file was checked."""
+
     def graph(self, engine: str, name: str) -> bytes:
-        """Graphs are read when first needed, which can be long after the file was checked."""
-        try:
+        with _lost_if_damaged():
             return super().graph(engine, name)
-        except UserError:
-            raise LostBundleError(
-                "The stored bundle is damaged, and will be fetched again.", notice=notice("damaged bundle")
-            ) from None
+
+    def stored(self, tensor: Frozen) -> dict[str, Array]:
+        with _lost_if_damaged():
+            return super().stored(tensor)
 
 
 class StateFolder:

@@ -1,7 +1,7 @@
 """Local training and scoring. Only B changes: the graph adds B x A on the fly, so the weights are only read."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xxhash
@@ -11,10 +11,19 @@ from ..core.method import seeds
 from ..core.method.layout import FEWEST_STATISTICS_ROWS
 from ..core.method.seeds import Floats
 from ..core.protocol.messages import ClassCounts, Training
+from .data.cache import Cache
+from .data.images.augmenting import augment
 from .data.table import Array, Dataset
 from .descent import BatchGradient, Descent
 from .engine.loading import Graph, load_graph
+from .head_sums import head_sums
 from .whitening import Whitener
+
+if TYPE_CHECKING:
+    from .trunk.features import Features
+
+_VIEWS, _KEPT_VIEWS = 1 << 16, 4  # of an image; few where a trunk's features are kept for each
+_MOST_SUMMED_ROWS = 10_000
 
 
 class Trained(NamedTuple):
@@ -29,6 +38,11 @@ class Batch(NamedTuple):
     x: Array
     y: Array
     mask: Array
+
+
+class Summed(NamedTuple):
+    vector: Floats
+    loss: float
 
 
 class Scored(NamedTuple):
@@ -57,7 +71,7 @@ def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[
 
 
 class Trainer:
-    """Holds no state between calls, so devices in one process can share it, from several threads."""
+    """No call affects the result of another, so devices in one process can share it, from several threads."""
 
     def __init__(
         self,
@@ -67,13 +81,26 @@ class Trainer:
         threads: int = 1,
         on_step: Callable[[], None] = lambda: None,
         engine: str = "onnx",
+        *,
+        cache: Cache | None = None,
     ) -> None:
+        """`cache` keeps the features of a frozen trunk. Without one they stay in memory."""
         self._on_step, self._engine = on_step, engine
         self.bundle, self.layout = bundle, bundle.layout(layout)
         self._layout_name, self._threads = layout, threads
-        self._weights, self._tensors = weights, bundle.manifest.views(weights)
+        self._weights, self._tensors = weights, bundle.graph_tensors(weights)
         self._no_shift = np.zeros(len(bundle.manifest.rows.classes) or 1, np.float32)
         self._graphs: dict[str, Graph] = {}
+        self._features: Features | None = None
+        if bundle.manifest.features:
+            from .trunk import features
+
+            self._features = features.Features(bundle, cache or Cache(), threads=threads)
+
+    def rest(self) -> None:
+        """Free what only new rows need."""
+        if self._features:
+            self._features.rest()
 
     def load(self, name: str) -> Graph:
         """Graphs are loaded when first needed."""
@@ -91,7 +118,7 @@ class Trainer:
         graph, size = self.load(self._layout_name), self.bundle.manifest.graph_rows
         if len(rows) <= size:
             loss, gradient, *moments = graph(
-                [*self._tensors, a, b, *self.batch(data, rows), *self.extras(*key, shift=shift)]
+                [*self._tensors, a, b, *self.batch(data, rows, *key), *self.extras(*key, shift=shift)]
             )
             return BatchGradient(loss.item(), gradient, moments)
         loss, gradient = 0.0, np.zeros_like(b)
@@ -150,14 +177,11 @@ class Trainer:
         manifest, data = self.bundle.manifest, data.screened
         classes = len(manifest.rows.classes)
         counts, total_loss = np.zeros((3, classes), np.int64), 0.0
-        for first in range(0, len(data.test), manifest.graph_rows):
-            rows = data.test[first : first + manifest.graph_rows]
-            batch = self.batch(data, rows)
-            losses, output = self.load(INFERENCE)([*self._tensors, batch.x, batch.y])
-            total_loss += float(losses[: len(rows)].sum())
-            if not classes or output.shape != (*batch.y.shape, classes):  # a regression, or the user's own loss
+        for actual, losses, output, *_ in self._inferred(data, data.test):
+            total_loss += float(losses.sum())
+            if not classes or output.shape != (*actual.shape, classes):  # a regression, or the user's own loss
                 continue
-            actual, predicted = batch.y[: len(rows)], output[: len(rows)].argmax(axis=-1)
+            predicted = output.argmax(axis=-1)
             for count, labels in zip(counts, (actual, predicted, actual[actual == predicted]), strict=True):
                 count += np.bincount(labels.ravel(), minlength=classes)
         tallies = tuple(
@@ -167,13 +191,44 @@ class Trainer:
         )
         return Scored(rows=len(data.test), loss=total_loss / max(1, len(data.test)), tallies=tallies)
 
-    def batch(self, data: Dataset, rows: Array) -> Batch:
+    def sum_for_head(self, data: Dataset) -> Summed:
+        manifest, data, total_loss = self.bundle.manifest, data.screened, 0.0
+        rows = data.train[:: 1 + (len(data.train) - 1) // _MOST_SUMMED_ROWS]
+
+        def labelled_inputs() -> Iterator[tuple[Array, Array]]:
+            nonlocal total_loss
+            for y, losses, _, z in self._inferred(data, rows):
+                total_loss += float(losses.sum())
+                yield z, y
+
+        sums = head_sums(labelled_inputs(), classes=len(manifest.rows.classes), inputs=manifest.head_inputs)
+        return Summed(vector=sums.as_vector(), loss=total_loss / len(rows))
+
+    def _inferred(self, data: Dataset, rows: Array) -> Iterator[list[Array]]:
+        """A batch at a time: the targets, then each output of the inference graph."""
+        size = self.bundle.manifest.graph_rows
+        for first in range(0, len(rows), size):
+            batch = self.batch(data, part := rows[first : first + size])
+            outputs = self.load(INFERENCE)([*self._tensors, batch.x, batch.y])
+            yield [each[: len(part)] for each in (batch.y, *outputs)]
+
+    def batch(self, data: Dataset, rows: Array, *key: object) -> Batch:
+        """A `key` makes it one for training, and seeds any flips and crops."""
         self._on_step()
-        manifest = self.bundle.manifest
-        x = np.empty((manifest.graph_rows, *manifest.rows.shape), manifest.rows.dtype)
-        y = np.empty((manifest.graph_rows, *manifest.rows.target_shape), manifest.rows.target_dtype)
-        data.fill(rows if len(rows) == len(x) else np.resize(rows, len(x)), x, y)
-        return Batch(x=x, y=y, mask=(np.arange(len(x)) < len(rows)).astype(np.float32))
+        form, size = self.bundle.manifest.rows, self.bundle.manifest.graph_rows
+        filled, views = rows if len(rows) == size else np.resize(rows, size), np.zeros(size, int)
+        if key and form.augmented:
+            views = (seeds.uniform(size, "views", *key) * (_KEPT_VIEWS if self._features else _VIEWS)).astype(int)
+
+        def inputs(rows: Array, views: Array) -> Array:
+            data.fill_inputs(rows, x := np.empty((len(rows), *form.shape), form.dtype))
+            if views.any():
+                augment(x, views)
+            return x
+
+        x = self._features.of(data, filled, views, inputs) if self._features else inputs(filled, views)
+        data.fill_targets(filled, y := np.empty((size, *form.target_shape), form.target_dtype))
+        return Batch(x=x, y=y, mask=(np.arange(size) < len(rows)).astype(np.float32))
 
     def extras(self, *key: object, shift: Floats | None = None) -> tuple[Floats, Floats]:
         """A training graph's last two inputs: noise and shift."""

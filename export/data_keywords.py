@@ -23,4 +23,4 @@ class DataKeywords(TypedDict, total=False):
     mean: Sequence[float]
     std: Sequence[float]
     image_size: int | None
-    augment: bool | None
+    augment: bool

@@ -29,6 +29,9 @@ def export_model(
     engines: Collection[str] | None = None,
     seed: int = 0,
     weight_bits: int | None = None,
+    from_run: PathLike | None = None,
+    solve_head: bool | None = None,
+    int8: bool = True,
     **reading: Unpack[DataKeywords],
 ) -> Bundle:
     """Write the bundle of `model`: a module, a built-in name, or `file.py:function`. It needs the `export` extra.
@@ -37,6 +40,8 @@ def export_model(
     `loss(output, y)` replaces cross-entropy or squared error. B has about `k` numbers, and `sweep` lists other
     sizes to offer, for `profile` and `experiment`. ONNX graphs are always made, since the aggregator runs them.
     `weight_bits` rounds the initial weights, which shrinks the bundle. It suits random ones, and harms pretrained ones.
+    `from_run` starts from that run's last model. `solve_head` says whether the first round solves the last layer in
+    closed form; by default it does if that layer is new and the rest is trained. `int8=False` keeps a trunk exact.
     """
     try:
         from .exporter import export
@@ -53,5 +58,8 @@ def export_model(
         engines=engines,
         seed=seed,
         weight_bits=weight_bits,
+        from_run=from_run,
+        solve_head=solve_head,
+        int8=int8,
         **reading,
     )

@@ -5,12 +5,14 @@ from collections.abc import Collection, Mapping
 from torch import Tensor, fx
 
 from ..core.bundle import INFERENCE, PLAIN_SGD, PREDICT, graph_member, kind_of
+from ..core.manifest import Head
 from ..core.method.layout import Layout
 from ..core.rows import Rows
 from ..edge_client.engine.loading import Graph, open_graph
 from .checking import Checker
 from .onnx.graph import to_onnx
 from .projection.graphs import plain_sgd_graph, training_graph
+from .projection.splicing import inputs_of, outputs_of, readers
 from .tracing.joint_graph import inference_graph, prediction_graph
 from .tracing.pure_module import Loss, PureModel
 
@@ -25,8 +27,12 @@ def make_graphs(
     loss: Loss | None,
     offered: Mapping[str, Layout],
     engines: Collection[str],
+    head: Head | None = None,
 ) -> dict[str, bytes]:
-    """Keyed by `graph_member`. The graphs that only `profile` runs are for ONNX Runtime alone."""
+    """Keyed by `graph_member`. The graphs that only `profile` runs are for ONNX Runtime alone.
+
+    With a `head`, the inference graph also gives that layer's input.
+    """
     graphs, checker = dict[str, bytes](), Checker(model, y, rows, loss)
     names = [f"w{index}" for index in range(len(model.tensors))]
 
@@ -43,7 +49,12 @@ def make_graphs(
         traced = training_graph(joint, model.tensors, layout)
         moments = [f"moment{index}" for index, block in enumerate(layout.blocks) if block.rank]
         checker.training(add(name, traced, ["a", "b", *_BATCH], ["loss", "gradient", *moments]), layout)
-    for graph in add(INFERENCE, inference_graph(model, y, rows, loss), ["x", "y"], ["losses", "output"]):
+    inferring, outputs = inference_graph(model, y, rows, loss), ["losses", "output"]
+    if head:
+        product = next(readers(inputs_of(inferring)[head.weight]))
+        inferring.graph.output_node().args = ([*outputs_of(inferring), product.args[-2]],)
+        outputs.append("head_input")
+    for graph in add(INFERENCE, inferring, ["x", "y"], outputs):
         checker.inference(graph)
     for graph in add(PREDICT, prediction_graph(model), ["x"], ["output"]):
         checker.prediction(graph)

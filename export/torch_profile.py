@@ -9,6 +9,7 @@ from ..core.errors import UserError
 from ..edge_client.commands import as_command
 from ..edge_client.meters.memory import status_bytes
 from ..edge_client.profile.case import print_measurement
+from .calling import taking_rows
 from .checking import example_batch
 from .tracing.losses import row_losses
 from .user_model import build
@@ -28,7 +29,9 @@ def main(path: str, model: str) -> None:
     def steps(count: int) -> None:
         for _ in range(count):
             optimiser.zero_grad()
-            row_losses(module(x), y, manifest.rows, None).mean().backward()
+            with taking_rows(module, manifest.rows):
+                output = module(x)
+            row_losses(output, y, manifest.rows, None).mean().backward()
             optimiser.step()
 
     print_measurement(steps, before)

@@ -38,7 +38,8 @@ class _AlteredDevice(Device):
 
     def _work(self, invitation: Invitation) -> Answer:
         self.fresh_answer = answer = super()._work(invitation)
-        return self.alter(self.name, answer) if self.alter and isinstance(answer, Update) else answer
+        is_trained = isinstance(answer, Update) and "b" in answer.vectors
+        return self.alter(self.name, answer) if self.alter and is_trained else answer
 
 
 class SimulatedDevice:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any
 
-from ...core.bundle import Manifest
+from ...core.manifest import Manifest
 from ..store.database import Store
 from ..store.tables.answers import Spending
 from ..store.tables.energy import SourceTotal

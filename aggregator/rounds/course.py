@@ -33,6 +33,8 @@ _GATHER_S = 2.0
 _IDLE_COMMIT_S = 5.0
 _CATCHING_UP_A_DEADLINE = 1000  # devices, when all fetch the last model at once
 _PROFILE_PATIENCE = 30  # deadlines
+_SUMMING_PATIENCE = 30  # deadlines, since every row goes through the model
+_MOST_SUMMING_DEVICES = 100
 
 
 class Aggregator:
@@ -199,6 +201,11 @@ class Aggregator:
     def _ask_cohort(self, retries: Retries) -> Waiting[Attempt]:
         """Sample devices, probe them if the strategy wants that, and have them train."""
         settings, ready = self.settings, set(self.switchboard.names("ready"))
+        if summing := self._learner.summing():
+            cohort = sample(ready - retries.refused or ready, _MOST_SUMMING_DEVICES, settings.seed, 0)
+            exchange = yield from self._exchange(Phase.TRAIN, cohort, summing, _SUMMING_PATIENCE * retries.patience)
+            quorum = max(1, settings.quorum * len(cohort))
+            return Attempt(cohort=cohort, quorum=quorum, training=summing, probe=None, exchange=exchange)
         count = speeds.over_selected(settings, self._turnout)
         cohort = sample(ready - retries.refused or ready, count, settings.seed, self.history.round, settings.tenure)
         quorum = max(1, settings.quorum * min(settings.per_round or len(cohort), len(cohort)))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.errors import UserError
+from ...core.method import codec
 from ...core.method.codec import Coding
 from ...core.method.replay import Entry
 from ...core.protocol.messages import Training
@@ -15,6 +16,7 @@ from ..store.database import Store
 from ..store.history import History
 from ..strategy.divergence import Trend
 from ..strategy.interface import LARGEST, Mix, Note, RunContext, Strategy, Updates
+from ..strategy.new_head import solved_head
 from ..strategy.pacing import Pace, Pacer, draw
 from ..strategy.running_statistics import RunningStatistics
 
@@ -48,6 +50,13 @@ class Learner:
         )
         strategy.start()
 
+    def summing(self) -> Training | None:
+        """What to ask of the devices if this round solves a new head, in place of training."""
+        history = self._history
+        if history.round or not (history.bundle.manifest.head and history.layout.whitened):
+            return None
+        return Training(draw=1, steps=1, rate=0.0, coding=Coding(), head_sums=True)
+
     def probe(self) -> Training | None:
         return self.strategy.probe(self._usual_training(), self._history.round)
 
@@ -58,6 +67,9 @@ class Learner:
 
     def prepare(self, training: Training, updates: Updates) -> Prepared | None:
         """None if training has diverged."""
+        if training.head_sums:
+            mix = solved_head(self._run, self._history.bundle.manifest, self._history.weights, _in_name_order(updates))
+            return Prepared(Entry(training.draw, codec.encode(mix.b, self._run.layout, Coding())), mix.weights or {})
         round, loss = self._history.round, statistics.median_low(update.loss_before for update in updates.values())
         # The trend is followed even without guards, in case the run is resumed with them.
         if self._trend.has_run_away(loss, round, classes=self._run.classes) and self._settings.guards:

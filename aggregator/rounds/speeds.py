@@ -20,7 +20,7 @@ def observe(account: Account, answer: Answer, waited_s: float, deadline_s: float
     work_s = max(0, answer.usage.work.wall_us / 1e6) if answer.usage.work else waited_s
     lag_s = min(max(0.0, waited_s - work_s), deadline_s)
     account.lag_s = max(lag_s, 0.8 * account.lag_s + 0.2 * lag_s)
-    if isinstance(answer, Update) and answer.stamp.phase == Phase.TRAIN:
+    if isinstance(answer, Update) and answer.stamp.phase == Phase.TRAIN and "b" in answer.vectors:
         step_s = work_s / max(1, answer.steps)
         # One stall says little, so a longer time is believed by halves and a shorter one at once.
         account.step_s = min(step_s, (step_s + (account.step_s or step_s)) / 2)

@@ -20,6 +20,7 @@ from functools import partial
 
 from ...core import notices
 from ...core.errors import PeerError
+from ...core.method import head
 from ...core.mqtt.address import is_name
 from ...core.protocol import messages
 from ...core.protocol.messages import (
@@ -73,6 +74,8 @@ class Switchboard:
         sizes = bundle.path.stat().st_size, sum(bundle.manifest.memory(settings.layout).values())
         self.announcement = Announcement(store.facts.run_id, settings.seed, settings.layout, bundle.sha256, *sizes)
         self._deadline_s, self._classes = settings.deadline_s, len(bundle.manifest.rows.classes)
+        inputs = bundle.manifest.head_inputs
+        self._sums_size = head.vector_size(classes=self._classes, inputs=inputs) if inputs else 0
         self.members: dict[str, Member] = {}
         for name, account in store.devices.accounts().items():
             self._add_member(name, account)
@@ -169,7 +172,8 @@ class Switchboard:
             log.warning("Round %d%s: %s: %s", self._history.round + 1, who, kind, ascii(detail[:300])[1:-1])
 
     def _add_member(self, name: str, account: Account) -> Member:
-        publish, largest_bytes = partial(self._publish, name), 8 * self._history.layout.k + MAX_PAYLOAD_BYTES
+        largest_bytes = 8 * self._history.layout.k + 4 * self._sums_size + MAX_PAYLOAD_BYTES
+        publish = partial(self._publish, name)
         channel = CountingChannel(publish, largest_bytes, account=account, prefix=self._prefix, name=name)
         self.members[name] = Member(name, channel, account)
         return self.members[name]
@@ -295,7 +299,8 @@ class Switchboard:
         member.answered, account = stamp, member.account
         account.round = stamp.round
         try:
-            exchange.answers[member.name] = accept(answer, self._history.layout, self._classes)
+            sums_size = self._sums_size if exchange.training and exchange.training.head_sums else 0
+            exchange.answers[member.name] = accept(answer, self._history.layout, self._classes, sums_size=sums_size)
         except PeerError as error:
             exchange.refusals[member.name] = member.receipt = error.reason
             raise

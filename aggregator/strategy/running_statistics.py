@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.bundle import Manifest
+from ...core.manifest import Manifest
 from ...core.method.layout import FEWEST_STATISTICS_ROWS
 from ...core.method.seeds import Floats
 from .interface import Contribution, Mix, RunContext, Updates

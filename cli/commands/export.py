@@ -21,6 +21,9 @@ def export(
     batch_rows: Annotated[int, typer.Option(help="Rows in a step.")] = 32,
     seed: Annotated[int, typer.Option(help="Seeds the model's initialisation.")] = 0,
     weight_bits: Annotated[int | None, typer.Option(help="Round random initial weights, for a smaller bundle.")] = None,
+    from_run: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Start from a run's model.")] = None,
+    solve_head: Annotated[bool | None, typer.Option(help="Solve the last layer in round 1. On if it is new.")] = None,
+    int8: Annotated[bool, typer.Option(help="Store a frozen trunk in 8 bits, if that does no harm.")] = True,
     label: Annotated[str | None, _reading("The CSV column to predict: its name, or its number from 1.", "COL")] = None,
     features: Annotated[list[str] | None, _reading("A column to learn from. Repeat it for several.", "COL")] = None,
     ignore: Annotated[list[str] | None, _reading("A column to leave out. Repeat it for several.", "COL")] = None,
@@ -47,6 +50,11 @@ def export(
 
     manifest = export_model(**given).manifest
     print(f"Wrote {out}: {manifest.parameters:,} parameters, trained through {manifest.layouts['default'].k:,}.")
+    if manifest.features:
+        kind = "int8" if any(tensor.int8 for tensor in manifest.frozen) else "float32"
+        print(f"Its frozen trunk runs once for each row, in {kind}, and gives {manifest.features:,} features.")
+    if manifest.head:
+        print("The first round will solve its last layer in closed form.")
     if columns := manifest.rows.columns:
         kind = f"one of {', '.join(manifest.rows.classes)}" if manifest.rows.classes else "a number"
         print(f"It predicts {columns.label} ({kind}) from {', '.join(columns.features)}.")

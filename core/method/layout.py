@@ -23,12 +23,12 @@ class Block:
     multiples of it, which makes their sums exact. `stride` is how far a round at a pace of 1 moves each weight.
 
     With a `rank`, the block is a layer whose rows have s weights. It moves by the sum of that many outer products, so
-    its B is (rank, rows) and its A is (rank, s).
+    its B is (rank, rows) and its A is (rank, s). If A is the "identity", nothing is projected.
     """
 
     size: int
     s: int = 1
-    a: Literal["sign", "gaussian", "one"] = "one"
+    a: Literal["sign", "gaussian", "one", "identity"] = "one"
     role: Literal["trained", "statistics", "frozen"] = "trained"
     scale: float = 1.0
     grid: float = 0.0
@@ -40,10 +40,17 @@ class Block:
             raise ValueError(f"a block of {self.size} weights cannot have segments of {self.s}")
         if self.rank and not (0 < self.rank <= self.s and self.size % self.s == 0 and self.role == "trained"):
             raise ValueError(f"a block of {self.size} weights in rows of {self.s} cannot have rank {self.rank}")
+        if self.a == "identity" and self.rank != self.s:
+            raise ValueError("an identity needs as many rows as columns")
 
     @property
     def products(self) -> int:
         return self.rank or 1
+
+    @property
+    def a_squared(self) -> int:
+        """The squared length of one vector of A."""
+        return 1 if self.a == "identity" else self.s
 
     @property
     def segments(self) -> int:
@@ -107,6 +114,8 @@ class Layout:
                 a[part.a] = seeds.gaussian_table()[stream[part.a]]
             elif part.block.a == "one":
                 a[part.a] = 1
+            elif part.block.a == "identity":
+                a[part.a] = np.eye(part.block.s, dtype=np.float32).ravel()
         return a
 
     def project(self, weights: Floats, a: Floats) -> Floats:
@@ -139,6 +148,6 @@ class Layout:
         return np.array([np.einsum("i,i", each, each, dtype=np.float64) / len(each) for each in trained])
 
     def norm(self, b: Floats) -> float:
-        """The length of the change that B (k,) makes to the trained weights: a block counts |A|^2 = s times."""
+        """The length of the change that B (k,) makes to the trained weights: a block counts |A|^2 times."""
         squares = zip(self.parts, self.mean_squares(b).tolist(), strict=False)
-        return sum(part.block.s * part.block.k * square for part, square in squares) ** 0.5
+        return sum(part.block.a_squared * part.block.k * square for part, square in squares) ** 0.5

@@ -53,6 +53,7 @@ class Training:
     """How to train in one round. With `clip`, no step moves the weights further than that.
 
     With a `guide`, a coded step, each step is (1 - alpha) of its own and alpha of the guide.
+    With `head_sums`, the device takes no step, and sends the sums from which the model's head is solved.
     """
 
     draw: int
@@ -67,6 +68,7 @@ class Training:
     guide: bytes = b""
     momentum: float = 0.0
     weight_decay: float = 0.0
+    head_sums: bool = False
 
 
 @dataclass(frozen=True)

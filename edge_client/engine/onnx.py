@@ -1,7 +1,7 @@
 """Running a graph on ONNX Runtime."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import onnxruntime
@@ -20,21 +20,41 @@ def _share_one_arena() -> None:
     onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", *kinds), onnxruntime.OrtArenaCfg({}))
 
 
+def _options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # A graph may name files to take its constants from. Without this, it could read the working folder.
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+    return options
+
+
+class TrunkGraph:
+    """A forward pass over fixed `weights`, with all of the engine's optimisations."""
+
+    def __init__(self, model: bytes, weights: Mapping[str, Array], threads: int = 1) -> None:
+        options = _options(threads)
+        options.enable_cpu_mem_arena = False
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+        if weights:
+            options.add_external_initializers(list(weights), values)
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        return self._session.run(None, {"row": inputs[0]})  # pyright: ignore[reportReturnType]
+
+
 class OnnxGraph:
     """Inputs are read in place, so the weights are never copied."""
 
     def __init__(self, model: bytes, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4
+        options = _options(threads)
         # Export has ordered the nodes so that each gradient is projected, and freed, as it appears.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Both of these hold buffers for later nodes: ResNet-18 took 80 to 190 MiB more with them.
         options.enable_mem_pattern = options.enable_mem_reuse = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # A graph may name files to take its constants from. Without this, it could read the working folder.
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
         _share_one_arena()
         options.add_session_config_entry("session.use_env_allocators", "1")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -38,8 +38,8 @@ def main(path: str, graph: str) -> None:
     manifest, rows = bundle.manifest, np.arange(bundle.manifest.batch_rows)
     weights = np.empty(manifest.weight_count, np.float32)  # not resident until it is filled
     trainer = Trainer(bundle, graph if graph in manifest.layouts else "default", weights)
-    tensors, rate = manifest.views(weights), np.array(-1e-6, np.float32)
-    moved = [view for view, tensor in zip(tensors, manifest.tensors, strict=True) if tensor.role != "frozen"]
+    tensors, rate = bundle.graph_tensors(weights), np.array(-1e-6, np.float32)
+    moved = [view for view, tensor in zip(tensors, manifest.tensors, strict=False) if tensor.role != "frozen"]
     engine = trainer.load(graph)
     assert isinstance(engine, OnnxGraph)
     before = status_bytes("RssAnon")

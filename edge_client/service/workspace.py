@@ -48,6 +48,7 @@ class LocalWorkspace:
         self._unattended, self._one_run, self._on_step = unattended, one_run, on_step
         self._comfort = Comfort(options)
         self._run: int | None = None
+        self._cache = Cache()
         self._inherited_run = inherited_run(state.folder)
         self.begin_download, self.end_download = state.begin_download, state.end_download
         self.switch, self.usage = meter.switch, meter.usage
@@ -59,8 +60,8 @@ class LocalWorkspace:
             self._meter.restart()
         if self._run != run.run:
             inherited = run.run if run.run == self._inherited_run else None
-            cache = Cache(self._state.folder / CACHE_FOLDER, on_progress=self._on_step, inherited_run=inherited)
-            self._rows.use_cache(cache)
+            self._cache = Cache(self._state.folder / CACHE_FOLDER, on_progress=self._on_step, inherited_run=inherited)
+            self._rows.use_cache(self._cache)
         self._run = run.run
         check_memory(run.memory_bytes, self._options.memory_budget_mib)
         try:
@@ -70,7 +71,13 @@ class LocalWorkspace:
         except UserError as error:
             raise self._for_whoever_can_act(error) from None
         return model, Trainer(
-            model.bundle, run.layout, model.weights, self._options.threads, self._on_step, self._options.engine
+            model.bundle,
+            run.layout,
+            model.weights,
+            self._options.threads,
+            self._on_step,
+            self._options.engine,
+            cache=self._cache,
         )
 
     def dataset(self, rows: Rows) -> Dataset:

@@ -19,12 +19,14 @@ SUFFIXES = (".safetensors", ".onnx", ".pte")
 FORMAT = 1
 _MAX_GRAPH_WEIGHT_BYTES = 2_000_000_000  # protobuf and flatbuffers end at 2 GiB
 _TOLERANCE = 1e-3  # of the largest output
+_INT8_TOLERANCE = 0.1  # devices also round the inputs of int8 layers, and the files do not
 
 
 def state_dict(trained: Predictor) -> dict[str, Array]:
     """Every name that the module's own `state_dict` has, with tied tensors under each of theirs."""
     manifest = trained.bundle.manifest
     named = {tensor.name: view for tensor, view in zip(manifest.tensors, manifest.views(trained.weights), strict=True)}
+    named |= {tensor.name: trained.bundle.frozen_values(tensor) for tensor in manifest.frozen}
     named |= {alias: named[name] for alias, name in manifest.aliases.items()}
     return named | {name: np.array(count, np.int64) for name, count in manifest.counters.items()}
 
@@ -40,15 +42,17 @@ def write_files(trained: Predictor, paths: Mapping[str, Path], model: object = N
     """`paths` is keyed by suffix. `model` is as `export` takes it, and only a .pte file needs it."""
     if not np.isfinite(trained.weights).all():
         raise UserError("The trained weights hold NaN or infinity. Train again with a lower --rate.")
-    if paths.keys() - {".safetensors"} and trained.weights.nbytes > _MAX_GRAPH_WEIGHT_BYTES:
+    frozen_bytes = 4 * sum(tensor.size for tensor in trained.bundle.manifest.frozen)
+    if paths.keys() - {".safetensors"} and trained.weights.nbytes + frozen_bytes > _MAX_GRAPH_WEIGHT_BYTES:
         raise UserError("ONNX and ExecuTorch files hold at most 2 GB of weights. Ask for a .safetensors file.")
     state, about, contents = state_dict(trained), description(trained), {}
     if model is not None:
         from . import torch_files
 
-        module = torch_files.loaded(model, state)
+        fix = "Give the model that was exported, as --model."
+        module = torch_files.loaded(model, state, fix=fix)
         whole = torch_files.Scaled(module, trained.rows).eval()
-        _check(trained, whole.predict, 2, "The module", "Give the model that was exported, as --model.")
+        _check(trained, whole.predict, 2, "The module", fix)
         if ".pte" in paths:
             contents[".pte"] = pte = torch_files.to_pte(whole, _probe(trained, pte_rows), about)
             fix = "Use the .onnx or .safetensors file instead."
@@ -85,6 +89,7 @@ def _probe(trained: Predictor, count: int) -> Array:
 def _check(trained: Predictor, predict: Callable[[Array], Array], count: int, what: str, fix: str) -> None:
     x = _probe(trained, count)
     expected, found = trained(x), predict(x)
+    tolerance = _INT8_TOLERANCE if any(tensor.int8 for tensor in trained.bundle.manifest.frozen) else _TOLERANCE
     scale = max(1.0, float(np.abs(expected).max()))
-    if found.size != expected.size or not np.abs(found.ravel() - expected.ravel()).max() <= _TOLERANCE * scale:
+    if found.size != expected.size or not np.abs(found.ravel() - expected.ravel()).max() <= tolerance * scale:
         raise UserError(f"{what} does not predict as the trained model does, so nothing was written. {fix}")

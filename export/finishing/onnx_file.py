@@ -7,6 +7,7 @@ from onnx import compose, helper, numpy_helper
 from ...core.bundle import PREDICT
 from ...edge_client.data.table import Array
 from ...edge_client.predict import Predictor
+from ..pretrained.storing import float_trunk
 
 
 def to_onnx(trained: Predictor, description: str) -> bytes:
@@ -14,10 +15,15 @@ def to_onnx(trained: Predictor, description: str) -> bytes:
     rows, source = trained.rows, onnx.load_from_string(trained.bundle.graph("onnx", PREDICT))
     inner = compose.add_prefix_graph(source.graph, "model/")
     *tensors, one_row = inner.input
-    views = trained.bundle.manifest.views(trained.weights)
+    views = trained.bundle.graph_tensors(trained.weights)
     constants: dict[str, Array] = {tensor.name: view for tensor, view in zip(tensors, views, strict=True)}
     constants["axis_1"] = np.array([1], np.int64)
     nodes: list[onnx.NodeProto] = []
+    row_nodes, row_constants = list(inner.node), list(inner.initializer)
+    if trained.bundle.manifest.features:
+        trunk = compose.add_prefix_graph(float_trunk(trained.bundle), "trunk/")
+        row_nodes[:0] = [*trunk.node, helper.make_node("Identity", [trunk.output[0].name], [one_row.name])]
+        row_constants, one_row = [*trunk.initializer, *row_constants], trunk.input[0]
 
     def node(kind: str, *inputs: str, **attributes: onnx.GraphProto | int) -> str:
         nodes.append(helper.make_node(kind, inputs, [name := f"{kind}_{len(nodes)}"], **attributes))  # pyright: ignore[reportArgumentType]
@@ -32,7 +38,7 @@ def to_onnx(trained: Predictor, description: str) -> bytes:
         constants["zero"] = np.zeros((), np.float32)
         x = node("Div", node("Sub", x, constant("mean", rows.scaling_shape)), constant("std", rows.scaling_shape))
         x = node("Where", node("IsNaN", x), "zero", x)
-    body = helper.make_graph(inner.node, "one_row", [one_row], inner.output, inner.initializer)
+    body = helper.make_graph(row_nodes, "one_row", [one_row], inner.output, row_constants)
     output = node("Squeeze", node("Scan", node("Unsqueeze", x, "axis_1"), body=body, num_scan_inputs=1), "axis_1")
     if rows.target_mean:
         node("Add", node("Mul", output, constant("target_std")), constant("target_mean"))

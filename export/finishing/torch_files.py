@@ -12,17 +12,18 @@ from torch import Tensor, nn
 from ...core.errors import UserError
 from ...core.rows import Rows
 from ...edge_client.data.table import Array
+from ..calling import taking_rows
 from ..user_model import build
 
 
-def loaded(model: object, state: Mapping[str, Array]) -> nn.Module:
+def loaded(model: object, state: Mapping[str, Array], *, fix: str) -> nn.Module:
     """A module of its own, holding `state`."""
     module = copy.deepcopy(model) if isinstance(model, nn.Module) else build(str(model)).module
     try:
         module.load_state_dict({name: torch.from_numpy(value) for name, value in state.items()})
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:300]
-        raise UserError(f"The weights do not fit ({cause}). Give the model that was exported, as --model.") from None
+        raise UserError(f"The weights do not fit ({cause}). {fix}") from None
     return module
 
 
@@ -39,7 +40,8 @@ class Scaled(nn.Module):
         if self.rows.mean:
             x = (x - self.mean) / self.std
             x = torch.where(x.isnan(), 0.0, x)
-        output = self.module(x)
+        with taking_rows(self.module, self.rows):
+            output = self.module(x)
         return output * self.target_std + self.target_mean if self.rows.target_mean else output
 
     def predict(self, x: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ...core import bundle
+from ...core import manifest
 from ...core.method.layout import Layout, Part
 from ..tracing.joint_graph import last_reader
 from . import segments
@@ -86,7 +86,7 @@ class _Moved:
         return self._out.call(segments.projected_by_phase, *phased, s=self.s, shape=self.shape)
 
 
-def _places(tensors: Sequence[bundle.Tensor], layout: Layout) -> Iterator[tuple[Part, int]]:
+def _places(tensors: Sequence[manifest.Tensor], layout: Layout) -> Iterator[tuple[Part, int]]:
     """For each tensor that moves, its block and where in that block it starts."""
     start = 0
     for tensor in tensors:
@@ -104,7 +104,7 @@ def _only_multiplied(tensor: fx.Node, gradient: fx.Node) -> bool:
     return all(right) and operator_name(matrix_of(gradient)[0]) == "mm"
 
 
-def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layout: Layout) -> fx.GraphModule:
+def training_graph(joint: fx.GraphModule, tensors: Sequence[manifest.Tensor], layout: Layout) -> fx.GraphModule:
     """(each tensor, A, B, x, y, mask, noise, shift) -> (loss, its gradient by B, each low-rank layer's moment)."""
     out, (*sources, factor), (loss, *gradients) = Splicer(), inputs_of(joint), outputs_of(joint)
     copies = {node: out.input(node.meta["val"]) for node in sources[: len(tensors)]}
@@ -169,7 +169,7 @@ def training_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor], layo
     return out.finish(copies[loss], gradient, *(layer.moment for layer in layers))
 
 
-def plain_sgd_graph(joint: fx.GraphModule, tensors: Sequence[bundle.Tensor]) -> fx.GraphModule:
+def plain_sgd_graph(joint: fx.GraphModule, tensors: Sequence[manifest.Tensor]) -> fx.GraphModule:
     """(each tensor, x, y, mask, noise, shift, minus the rate) -> each moved tensor after one step, with no MAPO.
 
     Each result follows the last use of its tensor, so an engine can write it over that tensor.

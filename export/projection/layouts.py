@@ -1,16 +1,17 @@
-"""The layouts that a bundle offers. Tensors lie in role order: trained, statistics, frozen."""
+"""The layouts that a bundle offers. Tensors lie in role order: trained, then statistics."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...core.bundle import Tensor
+from ...core.manifest import Tensor
 from ...core.method.layout import Block, Layout
 from .segments import phase_count
 
 LARGE = 1 << 19  # weights, from which a matrix is never moved whole
 _FEWEST_PHASES, MOST_PHASES = 5, 9
 _MOST_RANK = 256  # each step solves a system of this size
+_MOST_HEAD_RANK = 1024
 _PLAIN_SCALE = 0.25  # of the steps of biases, gains and all else that is not whitened
 _MOST_TOKENS = 100  # in a larger vocabulary, the commonest tokens are still a hundredth of the text or more
 _GRID = 2.0**-20  # float32 holds every multiple of this up to 16
@@ -26,11 +27,9 @@ def default_k(tensors: Sequence[Tensor]) -> int:
     return max(d // 100, min(8000, d // 16), min(d, 128))
 
 
-def _with_the_rest(trained: list[Block], tensors: Sequence[Tensor]) -> Layout:
-    for role in ("statistics", "frozen"):
-        if size := sum(tensor.size for tensor in tensors if tensor.role == role):
-            trained.append(Block(size, role=role))
-    return Layout(tuple(trained))
+def _with_statistics(trained: list[Block], tensors: Sequence[Tensor]) -> Layout:
+    size = sum(tensor.size for tensor in tensors if tensor.role == "statistics")
+    return Layout((*trained, Block(size, role="statistics")) if size else tuple(trained))
 
 
 def per_tensor(tensors: Sequence[Tensor], k: int, spreads: Sequence[float]) -> Layout:
@@ -43,12 +42,13 @@ def per_tensor(tensors: Sequence[Tensor], k: int, spreads: Sequence[float]) -> L
         blocks.append(
             Block(tensor.size, s, "sign" if s > 1 else "one", scale=s**-0.5, grid=_GRID, stride=spread / s**0.5)
         )
-    return _with_the_rest(blocks, tensors)
+    return _with_statistics(blocks, tensors)
 
 
 def whitened(tensors: Sequence[Tensor], k: int, kinds: Sequence[str], reach: float) -> Layout:
     """As `per_tensor`, but each layer's rows all meet the same few vectors of A. `kinds` are as in `Use`.
 
+    A tensor of the kind "head" is not projected, and its numbers come on top of `k`.
     If k is too small to give each row a number, the layers keep segments, and only the step's length is automatic.
     """
     trained = [tensor for tensor in tensors if tensor.role == "trained"]
@@ -57,7 +57,7 @@ def whitened(tensors: Sequence[Tensor], k: int, kinds: Sequence[str], reach: flo
         return [_block(tensor, kind, share * tensor.size**0.5) for tensor, kind in zip(trained, kinds, strict=False)]
 
     def fits(share: float) -> bool:
-        return sum(block.k for block in blocks(share, kinds)) <= k
+        return sum(block.k for block, kind in zip(blocks(share, kinds), kinds, strict=False) if kind != "head") <= k
 
     low, high = 1e-2, 1e5
     if fits(low):
@@ -69,17 +69,19 @@ def whitened(tensors: Sequence[Tensor], k: int, kinds: Sequence[str], reach: flo
         share = k / sum(tensor.size**0.5 for tensor in trained)
         chosen = blocks(share, ["other" if kind == "layer" else kind for kind in kinds])
     scaled = [replace(block, scale=reach * block.scale) for block in chosen]
-    return replace(_with_the_rest(scaled, tensors), whitened=True)
+    return replace(_with_statistics(scaled, tensors), whitened=True)
 
 
 def _block(tensor: Tensor, kind: str, k: float) -> Block:
     """With about `k` numbers. A step in a random subspace is lengthened by the root of the share that it leaves out."""
     rows = tensor.shape[0] if tensor.shape else 1
     row = tensor.size // rows
+    if kind == "head" and len(tensor.shape) == 2 and row <= _MOST_HEAD_RANK:
+        return Block(tensor.size, row, "identity", grid=_GRID, rank=row)
     if kind == "layer":
         rank = max(1, min(round(k / rows), row, _MOST_RANK))
         return Block(tensor.size, row, "sign", scale=(row / rank) ** 0.5, grid=_GRID, rank=rank)
-    s = _segment_length(tensor, tensor.size / k) if k < tensor.size else 1
+    s = _segment_length(tensor, tensor.size / k) if k < tensor.size and kind != "head" else 1
     # Each row of an embedding is in only a few of a batch's tokens, so its gradient is small.
     scale = _PLAIN_SCALE * (min(rows, _MOST_TOKENS) if kind == "embedding" else 1) / s**0.5
     return Block(tensor.size, s, "sign" if s > 1 else "one", scale=scale, grid=_GRID)
@@ -104,12 +106,12 @@ def _segment_length(tensor: Tensor, wanted: float) -> int:
 def flat(tensors: Sequence[Tensor], k: int) -> Layout:
     """MAPO as published: the model as one vector, and a Gaussian A."""
     d = _trained_size(tensors)
-    return _with_the_rest([Block(d, -(-d // k), "gaussian")], tensors)
+    return _with_statistics([Block(d, -(-d // k), "gaussian")], tensors)
 
 
 def dense(tensors: Sequence[Tensor]) -> Layout:
     """FedAvg: s = 1 and A = 1, so B is the whole update."""
-    return _with_the_rest([Block(_trained_size(tensors))], tensors)
+    return _with_statistics([Block(_trained_size(tensors))], tensors)
 
 
 def offered(

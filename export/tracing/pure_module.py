@@ -9,23 +9,29 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ...core import bundle
+from ...core import manifest
 from ...core.errors import UserError
 from ...core.method.layout import ROLES
 from .layers import Noise, StandIns
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+_BATCH_NORM = nn.modules.batchnorm._BatchNorm
 _ACTIVATION_BYTES = 16 << 20
 
 
 @contextmanager
-def _plainly(module: nn.Module, *, training: bool) -> Iterator[None]:
-    """In the given mode, and with no fused kernel hiding the arithmetic. The module is left as it was."""
+def _plainly(module: nn.Module, *, training: bool, fixed: Sequence[nn.Module] = ()) -> Iterator[None]:
+    """In the given mode, and with no fused kernel hiding the arithmetic. The module is left as it was.
+
+    The `fixed` layers always act as in evaluation.
+    """
     modes = [(layer, layer.training) for layer in module.modules()]
     fast_path, fused = torch.backends.mha.get_fastpath_enabled(), torch._C._get_mkldnn_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     torch._C._set_mkldnn_enabled(fused and not any(isinstance(layer, nn.RNNBase) for layer, _ in modes))
     module.train(training)
+    for layer in fixed:
+        layer.eval()
     try:
         with sdpa_kernel(SDPBackend.MATH):
             yield
@@ -36,22 +42,37 @@ def _plainly(module: nn.Module, *, training: bool) -> Iterator[None]:
             layer.training = was_training
 
 
+def _is_fixed(layer: nn.Module, keep_statistics: bool) -> bool:
+    wanting_gradients = [parameter.requires_grad for parameter in layer.parameters()]
+    if wanting_gradients and not any(wanting_gradients):
+        return True
+    variance = layer.running_var if isinstance(layer, _BATCH_NORM) else None
+    return keep_statistics and variance is not None and bool((variance != 1).any())
+
+
 class PureModel:
     """`tensors` describes, and `values` holds, all that the module saves: trained, then statistics, then frozen.
 
-    A buffer is a statistic if a training pass changes it. `x` is an example batch.
+    A buffer is a statistic if a training pass changes it. `x` is an example batch. A layer whose parameters are all
+    frozen has no dropout and keeps its statistics. With `keep_statistics`, so does any BatchNorm that has learnt some.
     """
 
-    def __init__(self, module: nn.Module, x: Tensor) -> None:
+    def __init__(self, module: nn.Module, x: Tensor, *, keep_statistics: bool = False) -> None:
         self.module, self.x = module, x
+        self._fixed = [layer for layer in module.modules() if _is_fixed(layer, keep_statistics)]
         buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-        with _plainly(module, training=True), torch.no_grad(), Noise(None) as noise, StandIns(torch.ones(len(x))):
+        with (
+            _plainly(module, training=True, fixed=self._fixed),
+            torch.no_grad(),
+            Noise(None) as noise,
+            StandIns(torch.ones(len(x))),
+        ):
             functional_call(module, buffers, (x + 1 if x.is_floating_point() else x,))
         self.noise_size = noise.used
         changed = {name for name, before in module.named_buffers() if not before.equal(buffers[name])}
         self.aliases: dict[str, str] = {}
         self.counters: dict[str, int] = {}
-        found: dict[int, tuple[bundle.Tensor, Tensor]] = {}
+        found: dict[int, tuple[manifest.Tensor, Tensor]] = {}
         for name, value in module.state_dict(keep_vars=True).items():
             if not isinstance(value, Tensor) or (value.is_floating_point() and value.dtype != torch.float32):
                 raise UserError(f"{name} is not a float32 tensor. Call .float() on the model before returning it.")
@@ -62,7 +83,7 @@ class PureModel:
             elif value.numel():
                 moves = name in changed and value.is_floating_point()
                 role = "trained" if value.requires_grad else "statistics" if moves else "frozen"
-                found[id(value)] = bundle.Tensor(name, tuple(value.shape), role), value
+                found[id(value)] = manifest.Tensor(name, tuple(value.shape), role), value
         ordered = sorted(found.values(), key=lambda pair: ROLES.index(pair[0].role))
         self.tensors = tuple(tensor for tensor, _ in ordered)
         self.values = [value.detach().float().contiguous() for _, value in ordered]
@@ -79,8 +100,8 @@ class PureModel:
 
         BatchNorm needs the whole batch, and a recurrent layer would spend its time reading the weights again.
         """
-        whole = (nn.RNNBase, nn.modules.batchnorm._BatchNorm)
-        if any(isinstance(layer, whole) for layer in self.module.modules()) or any(
+        moving = (layer for layer in self.module.modules() if layer not in self._fixed)
+        if any(isinstance(layer, (nn.RNNBase, _BATCH_NORM)) for layer in moving) or any(
             t.role == "statistics" for t in self.tensors
         ):
             return 1
@@ -102,7 +123,7 @@ class PureModel:
                 named[tensor.name] = value.clone() if tensor.role == "statistics" else value
         randomness = Noise(noise) if self.noise_size else nullcontext()
         with (
-            _plainly(self.module, training=noise is not None),
+            _plainly(self.module, training=noise is not None, fixed=self._fixed),
             randomness,
             nullcontext() if mask is None else StandIns(mask),
         ):

@@ -69,7 +69,8 @@ def test_frozen_weights_stay_and_statistics_follow_the_data(tmp_path):
         on_tick=each_round(lambda run: seen.append(run.history.weights)),
     )
     final = dict(zip((tensor.name for tensor in bundle.manifest.tensors), bundle.manifest.views(seen[-1]), strict=True))
-    assert (final["1.weight"] == module[1].weight.numpy()).all()
+    assert "1.weight" not in final
+    assert (bundle.frozen_values(bundle.manifest.frozen[0]) == module[1].weight.numpy()).all()
     assert final["0.running_mean"] == pytest.approx(table.x.mean(0), abs=0.4)
     assert result["accuracy"] > 0.8
 
