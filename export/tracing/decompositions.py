@@ -1,6 +1,6 @@
 """Operators that engines lack, in terms of ones they have. Convolution and max-pooling are left to each engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -31,6 +31,41 @@ def _safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     return x.clamp(min=-1e30).softmax(dim) * (x.amax(dim, keepdim=True) > -1e30).to(x.dtype)
 
 
+def _as_one_index(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[list[int], list[int], list[Any]] | None:
+    """For indexing by several tensors of integers: an order of x's axes, a shape that then merges the indexed ones,
+    and the indices of that shape. As in NumPy, indexed axes that lie apart go first."""
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if len(given) < 2 or any(index.dtype == torch.bool for index in given.values()):
+        return None
+    at = min(given) if max(given) - min(given) < len(given) else 0
+    others = [axis for axis in range(x.dim()) if axis not in given]
+    merged = torch.zeros((), dtype=torch.int64)
+    for axis, index in given.items():
+        merged = merged * x.shape[axis] + torch.where(index < 0, index + x.shape[axis], index)
+    lengths = [x.shape[axis] for axis in others]
+    return [*others[:at], *given, *others[at:]], [*lengths[:at], -1, *lengths[at:]], [*[None] * at, merged]
+
+
+def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Any:
+    if (found := _as_one_index(x, indices)) is None:
+        return NotImplemented
+    order, shape, index = found
+    return aten.index(x.permute(order).reshape(shape), index)
+
+
+def _index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
+    mask = indices[0]
+    if len(indices) == 1 and mask is not None and mask.dtype == torch.bool and values.numel() == 1:  # x[mask] = 0
+        mask, value = mask.reshape(*mask.shape, *[1] * (x.dim() - mask.dim())), values.reshape(())
+        return torch.where(mask, x + value if accumulate else value, x)
+    if (found := _as_one_index(x, indices)) is None:
+        return NotImplemented
+    order, shape, index = found
+    moved = x.permute(order)
+    result = aten.index_put(moved.reshape(shape), index, values, accumulate).reshape(moved.shape)
+    return result.permute([order.index(axis) for axis in range(x.dim())])
+
+
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     return {
@@ -39,4 +74,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.threshold_backward.default: _threshold_backward,
         aten.select_backward.default: _select_backward,
         aten._safe_softmax.default: _safe_softmax,
+        **dict.fromkeys((aten.index.Tensor, aten._unsafe_index.Tensor), _index),
+        **dict.fromkeys((aten.index_put.default, aten._unsafe_index_put.default), _index_put),
     }

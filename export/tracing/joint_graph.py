@@ -25,8 +25,10 @@ def forward_graph(model: PureModel, x: Tensor, *, training: bool) -> fx.GraphMod
         return output, *statistics
 
     inputs = *model.values, x, torch.ones(len(x)), torch.rand(max(1, model.noise_size))
-    # PyTorch chooses between one product and many by whether the weights want a gradient.
-    traced = trace(forward, *model.as_when_trained(model.values), *inputs[-3:], decompose=False)
+    # Libraries such as transformers take short cuts by a tensor's values unless torch.compiler.is_compiling().
+    with torch.compiler._compile_session_context():
+        # PyTorch chooses between one product and many by whether the weights want a gradient.
+        traced = trace(forward, *model.as_when_trained(model.values), *inputs[-3:], decompose=False)
     _refuse_branches(traced, model)
     if any(node.target._schema.is_mutable for node in traced.graph.nodes if hasattr(node.target, "_schema")):
         traced = trace(functionalize(traced), *inputs, decompose=False)

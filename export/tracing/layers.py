@@ -99,6 +99,21 @@ def _adaptive_average_pool(axes: int, x: Tensor, output_size: Any) -> Tensor:
     return _average_pool(axes, functional.adaptive_avg_pool1d, x, output_size)
 
 
+def _interpolate(x: Tensor, size: Any = None, scale_factor: Any = None, *settings: Any, **named: Any) -> Tensor:
+    """Each way of resizing an image is linear and separable too."""
+    if x.dim() != 4 or not x.is_floating_point():
+        return functional.interpolate(x, size, scale_factor, *settings, **named)
+    for axis in (-2, -1):
+        length = x.shape[axis]
+        own_size = None if size is None else (length, _axis(size, axis))
+        own_factor = None if scale_factor is None else (1.0, _axis(scale_factor, axis))
+        with _disable_current_modes():
+            identity = torch.eye(length)[None, None]
+            matrix = functional.interpolate(identity, own_size, own_factor, *settings, **named)[0, 0]
+        x = (x.transpose(axis, -1) @ matrix).transpose(axis, -1)
+    return x
+
+
 def _adaptive_max_pool(axes: int, x: Tensor, output_size: Any, return_indices: bool = False) -> Tensor:
     """Windows are made equal by repeating their last place, and then pooled as usual."""
     if return_indices:
@@ -137,6 +152,7 @@ class StandIns(TorchFunctionMode):
             functional.adaptive_max_pool1d: partial(_adaptive_max_pool, 1),
             functional.adaptive_max_pool2d: partial(_adaptive_max_pool, 2),
             functional.max_pool1d: _max_pool_1d,
+            functional.interpolate: _interpolate,
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

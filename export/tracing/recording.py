@@ -5,6 +5,7 @@ takes two to three times the CPU time: roughly 64 s against 27 s for shakespeare
 """
 
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,12 +30,13 @@ class _Recorder(EagerMode):
     def __init__(self, table: dict[Any, Callable[..., Any]]) -> None:
         super().__init__()
         self.graph, self.constants, self._table = fx.Graph(), torch.nn.Module(), table
-        self._nodes: dict[int, tuple[fx.Node, Tensor]] = {}  # holding a tensor keeps its id its own
+        # By each tensor's id. Tensors are freed as they would be without the recorder, so an id may be used again.
+        self._nodes: dict[int, tuple[fx.Node, weakref.ref[Tensor]]] = {}
 
     def bind(self, node: fx.Node, value: Any) -> None:
         """meta["val"] has the value's shape and type, and no memory."""
         if isinstance(value, Tensor):
-            self._nodes[id(value)] = node, value
+            self._nodes[id(value)] = node, weakref.ref(value)
             node.meta["val"] = torch.empty_strided(value.shape, [0] * value.dim(), dtype=value.dtype)
         elif isinstance(value, list | tuple):
             items = [self.graph.call_function(operator.getitem, (node, index)) for index in range(len(value))]
@@ -47,8 +49,8 @@ class _Recorder(EagerMode):
     def node(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
-        if id(value) not in self._nodes:
-            setattr(self.constants, name := f"constant_{len(self._nodes)}", value.detach().clone())
+        if id(value) not in self._nodes or self._nodes[id(value)][1]() is not value:
+            setattr(self.constants, name := f"constant_{len(self.graph.nodes)}", value.detach().clone())
             self.bind(self.graph.create_node("get_attr", name), value)
         return self._nodes[id(value)][0]
 

@@ -21,11 +21,19 @@ from support.hooks import each_round
 from support.task import blobs
 
 zoo = runpy.run_path(str(Path(__file__).with_name("zoo.py")))
+stock = runpy.run_path(str(Path(__file__).with_name("stock_models.py")))
+SPECIMENS = {**dict.fromkeys(zoo["ZOO"], zoo["specimen"]), **dict.fromkeys(stock["STOCK"], stock["specimen"])}
+SLOW = {"lstm", *stock["STOCK"]}
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "lstm")) for n in zoo["ZOO"]])
+def scores(module, x):
+    output = module(x)
+    return getattr(output, "logits", output).movedim(-1, 1)
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in SPECIMENS])
 def test_a_short_batch_has_autograds_gradient_and_statistics(name, tmp_path):
-    module, x, y = zoo["specimen"](name)
+    module, x, y = SPECIMENS[name](name)
     bundle = export(
         module,
         tmp_path / "b",
@@ -41,13 +49,14 @@ def test_a_short_batch_has_autograds_gradient_and_statistics(name, tmp_path):
         state[tensor.name].data.copy_(torch.from_numpy(view))
     trainer, layout = Trainer(bundle, "fedavg", weights), bundle.layout("fedavg")
     assert trainer.score(data).loss == pytest.approx(
-        F.cross_entropy(module.eval()(x[:11]).movedim(-1, 1), y[:11]).item(), rel=1e-4
+        F.cross_entropy(scores(module.eval(), x[:11]), y[:11]).item(), rel=1e-4
     )
     before = {name: value.clone() for name, value in state.items()}
     with Noise(torch.from_numpy(trainer.noise())), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        F.cross_entropy(module.train()(x[:count]).movedim(-1, 1), y[:count]).backward()
+        F.cross_entropy(scores(module.train(), x[:count]), y[:count]).backward()
     moved = [tensor for tensor in manifest.tensors if tensor.role != "frozen"]
     gradients = [state[t.name].grad if t.role == "trained" else before[t.name] - state[t.name] for t in moved]
+    gradients = [torch.zeros(t.shape) if each is None else each for t, each in zip(moved, gradients, strict=True)]
     gradient = trainer.gradient(data, data.train, layout.expand(0, 1), np.zeros(layout.k, np.float32))[1]
     assert (
         np.abs(gradient - torch.cat([each.flatten() for each in gradients]).numpy()).max()
