@@ -1,6 +1,9 @@
 """What one row of data looks like. The bundle fixes it, so that every device agrees."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -46,6 +49,20 @@ class ValueSpan:
 
 
 @dataclass(frozen=True)
+class Input:
+    """A parameter of the model's `forward`, and what it takes for one row. Tokens are below `tokens`."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "int64", "bool"] = "float32"
+    tokens: int | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
 class Rows:
     """With `classes`, y holds class numbers: one, or `target_shape` of them for next-token prediction.
 
@@ -62,6 +79,8 @@ class Rows:
     `spans` and `target_spans` have an entry for each feature, or one for all, or none if the sample is not known.
     With `numbered`, a label that is a number is known to be a place in `classes`, from 0.
     `augmented` rows are images that are flipped and cropped at random for training.
+
+    With `inputs`, a row is flat: it holds the values of each in turn, unscaled, and the graphs take it apart.
     """
 
     shape: tuple[int, ...]
@@ -80,8 +99,11 @@ class Rows:
     target_spans: tuple[ValueSpan, ...] = ()
     numbered: bool = False
     augmented: bool = False
+    inputs: tuple[Input, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.inputs and self.shape != (sum(each.size for each in self.inputs),):
+            raise ValueError("the inputs do not fill a row")
         for mean, std in ((self.mean, self.std), (self.target_mean, self.target_std)):
             if len(mean) != len(std) or not all(each > 0 for each in std):
                 raise ValueError("each mean needs a std above 0")
@@ -89,6 +111,11 @@ class Rows:
             raise ValueError("the spans do not fit the features")
         if len(self.target_spans) not in (0, 1, *self.target_shape[-1:]):
             raise ValueError("the spans do not fit the targets")
+
+    @property
+    def has_features(self) -> bool:
+        """Whether a row is readings or pixels, which may be scaled and held against the sample's."""
+        return self.dtype == "float32" and not self.inputs
 
     @property
     def feature_count(self) -> int:
@@ -107,6 +134,14 @@ class Rows:
         others = [length for axis, length in enumerate(self.shape) if axis != self._feature_axis]
         return np.moveaxis(values.reshape(-1, *others, self.shape[self._feature_axis]), -1, 1 + self._feature_axis)
 
+    def by_input(self, x: Any) -> dict[str, Any]:
+        """An array or a tensor of flat rows as (n, *shape) for each of `inputs`, still in the type of the rows."""
+        ends = accumulate(each.size for each in self.inputs)
+        return {
+            each.name: x[:, end - each.size : end].reshape(-1, *each.shape)
+            for each, end in zip(self.inputs, ends, strict=True)
+        }
+
     @property
     def target_dtype(self) -> str:
         return "int64" if self.classes else "float32"
@@ -115,3 +150,9 @@ class Rows:
     def scaling_shape(self) -> tuple[int, ...]:
         """The shape in which `mean` and `std` broadcast over a row, or over a batch of rows."""
         return (-1,) if self.features_last else (-1, *[1] * (len(self.shape) - 1))
+
+
+def packed(inputs: Sequence[Input]) -> Rows:
+    """The rows that hold `inputs`. Beside floats, whole numbers travel as float32, which is exact up to 2**24."""
+    dtype = "float32" if any(each.dtype == "float32" for each in inputs) else "int64"
+    return Rows((sum(each.size for each in inputs),), dtype=dtype, divided="none", inputs=tuple(inputs))

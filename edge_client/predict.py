@@ -1,6 +1,8 @@
 """Predicting with the model that a device holds. Nothing here writes or locks, so the client can keep running."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,10 +11,12 @@ from ..core.bundle import PREDICT, Bundle
 from ..core.errors import UserError
 from ..core.files import PathLike
 from ..core.method.seeds import Floats
-from .data.table import Array, model_input
+from .data.inputs import NamedArrays
+from .data.table import Array, check_inputs, model_input
 from .engine.loading import load_graph
 from .state import DAMAGE, StoredModel, stored_rounds, stored_run
 
+Given = ArrayLike | Mapping[str, ArrayLike] | None
 _ATTEMPTS = 5
 
 
@@ -30,9 +34,12 @@ class Predictor:
 
             self._trunk = Trunk(bundle, threads)
 
-    def __call__(self, x: ArrayLike) -> Array:
-        """The output for rows (n, *rows.shape): class scores, or a regression's targets in their own units."""
-        scaled = model_input(self._checked(x), self.rows)
+    def __call__(self, x: Given = None, **inputs: ArrayLike) -> Array:
+        """The output for rows (n, *rows.shape): class scores, or a regression's targets in their own units.
+
+        A model with several inputs takes them by name, as a dict or as keywords.
+        """
+        scaled = model_input(self._as_rows(x, inputs), self.rows)
         if not np.isfinite(scaled).all():
             raise UserError("x holds NaN or infinity. Fill or remove such rows.")
         inputs = (self._trunk(row[None]) if self._trunk else row[None] for row in scaled)
@@ -41,13 +48,24 @@ class Predictor:
             return output * np.array(self.rows.target_std, np.float32) + np.array(self.rows.target_mean, np.float32)
         return output
 
-    def labels(self, x: ArrayLike) -> Array:
+    def labels(self, x: Given = None, **inputs: ArrayLike) -> Array:
         """The name of the likeliest class of each row or, for next-token models, of each position."""
         if not self.rows.classes:
             raise UserError("This model has no classes. Call it to get its output.")
-        return np.array(self.rows.classes)[self(x).argmax(axis=-1)]
+        return np.array(self.rows.classes)[self(x, **inputs).argmax(axis=-1)]
 
-    def _checked(self, x: ArrayLike) -> Array:
+    def _as_rows(self, x: Given, inputs: Mapping[str, ArrayLike]) -> Array:
+        if not self.rows.inputs:
+            return self._checked(x)
+        if isinstance(x, Mapping):
+            inputs = {**x, **inputs}
+        elif x is not None:
+            inputs = {self.rows.inputs[0].name: x, **inputs}
+        named = NamedArrays(inputs, "the call").arranged(self.rows.inputs)
+        check_inputs(named, self.rows, "the call")
+        return self._checked(named[np.arange(len(named))].astype(self.rows.dtype))
+
+    def _checked(self, x: Any) -> Array:
         given, shape = np.ascontiguousarray(x), self.rows.shape
         if not given.size or [n for n in given.shape[1:] if n != 1] != [n for n in shape if n != 1]:
             wanted = ", ".join(map(str, shape))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from ..aggregator.fleet.folder import Fleet
+from ..core.bundle import Bundle
 from ..core.errors import UserError, check_known
 from ..core.files import PathLike
 from .data.selection import select_data
@@ -34,6 +35,7 @@ def flash(
     fleet: PathLike,
     name: str | None = None,
     device_list: PathLike | None = None,
+    bundle: PathLike | None = None,
     out: PathLike | None = None,
     python: str | None = None,
     machine: str | None = None,
@@ -47,10 +49,11 @@ def flash(
 
     `setup` describes the device, and `options` are fields of the client's `Options`; a list's cells overrule
     both. `{name}` in a path or host name stands for each device's name. `done` hears of each device in turn.
+    With `bundle`, a kit gets what that model needs, even where the data does not show it.
     """
     the_fleet = Fleet(Path(fleet))
     shared = {key: value for key, value in {"target": target, "out": out, **setup}.items() if value is not None}
-    rows = _rows(name, device_list)
+    rows, form = _rows(name, device_list), Bundle(bundle).manifest.rows if bundle else None
     known = {*the_fleet.names(), *the_fleet.revoked(), *(row["name"] for row in rows)}
     planned: list[tuple[Request, FlashPlan]] = []
     with tempfile.TemporaryDirectory(prefix="edgemapo-") as scratch:
@@ -61,7 +64,7 @@ def flash(
             device = DeviceSetup(**fields, options=chosen)
             data = None
             if device.data is not None:
-                data = select_data(device.data, name=device.name, others=known, scratch=Path(scratch))
+                data = select_data(device.data, name=device.name, others=known, scratch=Path(scratch), form=form)
             request = Request(device, the_fleet.credential(device.name), data, python=python, machine=machine)
             new = plan(place, request, out=image and Path(image), ssh_config=Path(ssh_config) if ssh_config else None)
             if any(new.destination == other.destination for _, other in planned):

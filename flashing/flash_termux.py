@@ -10,6 +10,7 @@ from typing import Any
 
 from ..aggregator.fleet.folder import Fleet
 from ..aggregator.phones.invitations import MAX_DOWNLOAD_BYTES, PhoneInvitation, invite
+from ..core.bundle import Bundle
 from ..core.errors import UserError
 from ..core.files import PathLike
 from .data.selection import select_data
@@ -36,12 +37,14 @@ def flash_termux(
     fleet: PathLike,
     name: str,
     data: PathLike | None = None,
+    bundle: PathLike | None = None,
     options: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
 ) -> TermuxInstall:
     """Enrol `name`, and return the command that installs its kit in Termux.
 
     The command downloads the kit, once, from `serve --fleet`. With `out`, the kit goes to that new folder instead.
+    `bundle` is as for `flash`.
     """
     the_fleet = Fleet(Path(fleet))
     device = DeviceSetup(name, data, options=client_options(options or {}))
@@ -49,7 +52,8 @@ def flash_termux(
     with tempfile.TemporaryDirectory(prefix="edgemapo-") as scratch:
         if data is not None:
             others = [*the_fleet.names(), *the_fleet.revoked()]
-            selected = select_data(data, name=name, others=others, scratch=Path(scratch))
+            form = Bundle(bundle).manifest.rows if bundle else None
+            selected = select_data(data, name=name, others=others, scratch=Path(scratch), form=form)
         kit = termux_kit(device, credential, selected)
         install = _offer(kit, the_fleet, name) if out is None else _write(kit, Path(out))
     the_fleet.enrol(credential)

@@ -35,11 +35,13 @@ def _show_data(name: str, files: Sequence[str], *, is_cut: bool) -> None:
     print(f"{heading}: {', '.join(shown) or 'none'}", flush=True)
 
 
-def _flash_termux(fleet: Path, name: str, *, data: Path | None, options: dict[str, str], out: Path | None) -> None:
+def _flash_termux(
+    fleet: Path, name: str, *, data: Path | None, bundle: Path | None, options: dict[str, str], out: Path | None
+) -> None:
     from ... import flash_termux
     from ..display.phones import show_termux_install
 
-    install = flash_termux(fleet=fleet, name=name, data=data, options=options, out=out)
+    install = flash_termux(fleet=fleet, name=name, data=data, bundle=bundle, options=options, out=out)
     show_termux_install(install, out)
     _show_data(name, install.data_files, is_cut=install.data_is_cut)
 
@@ -64,6 +66,7 @@ def flash(
     device_list: Annotated[Path | None, typer.Option("--list", metavar="CSV", help="Many devices, one a row.")] = None,
     data: Annotated[Path | None, typer.Option(help="A file or folder of data, copied to the device.")] = None,
     data_path: Annotated[str | None, typer.Option(metavar="PATH", help="Where data will be on the device.")] = None,
+    bundle: Annotated[Path | None, typer.Option(help="The model to be trained, if its needs are not plain.")] = None,
     hostname: Annotated[str | None, typer.Option(help="The device's host name.")] = None,
     wifi: Annotated[
         str | None, typer.Option(metavar="SSID", help="Its password is asked for, or in EDGEMAPO_WIFI_PASSWORD.")
@@ -100,12 +103,14 @@ def flash(
         unused = {"--list": device_list, "--data-path": data_path, "--hostname": hostname, "--wifi": wifi}
         unused |= {"--wifi-country": wifi_country, "--ssh-key": ssh_key, "--python": python}
         unused |= {"--machine": machine, "--ssh-config": ssh_config, "--dry-run": dry_run}
-        unused |= phone_only if target == "termux" else {"--data": data, "--set": options, "--out": out}
+        unused |= (
+            phone_only if target == "termux" else {"--data": data, "--bundle": bundle, "--set": options, "--out": out}
+        )
         _refuse(unused, f"`flash {target}`")
         if name is None:
             raise UserError("A phone needs a name in the fleet. Give --name.")
         if target == "termux":
-            _flash_termux(fleet, name, data=data, options=settings, out=out)
+            _flash_termux(fleet, name, data=data, bundle=bundle, options=settings, out=out)
         else:
             _flash_phone(fleet, name, host=host, expires_min=expires_min, as_json=json)
         return
@@ -118,6 +123,7 @@ def flash(
         fleet=fleet,
         name=name,
         device_list=device_list,
+        bundle=bundle,
         out=out,
         python=python,
         machine=machine,

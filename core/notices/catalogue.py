@@ -28,6 +28,7 @@ _ABOUT_DATA = {
     "unreadable file": "It cannot read a data file. Save the rows as CSV UTF-8, .npz or images.",
     "damaged line": "Line {line} of a data file cannot be read. Correct or remove it.",
     "missing column": "A data file lacks {column}. Add it, or export the model with this data.",
+    "missing input": "Its data lack an array that the model takes. Add it, or flash the device with --bundle.",
     "unknown label": "Its data hold a label that the model lacks. Relabel those rows, or export with this data.",
     "wrong shape": "Its rows or labels do not have the shape that the model takes. Export the model with this data.",
     "not finite": "Row {row} of its data holds NaN or infinity. Fill or remove such rows.",

@@ -7,6 +7,7 @@ import struct
 import weakref
 import zipfile
 import zlib
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ import numpy as np
 
 from ...core.errors import UserError
 from ...core.notices import notice
+from .inputs import NamedArrays
 from .table import Array, Indexed, Table, UnreadableError
 
 _LOADED_BYTES = 1 << 20
-_NAMES = ("x", "y", "is_test", "device", "held_out_in_whole")
+_LABELS = ("y", "labels", "label")
+_ABOUT_ROWS = ("is_test", "device", "held_out_in_whole")
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 
 
@@ -66,45 +69,69 @@ def unmapped(values: Indexed) -> Indexed:
     return StoredArray(str(values.filename), values.offset, values.shape, values.dtype)
 
 
-def read_npy(path: Path) -> Table:
-    """`path` is a folder of x.npy and y.npy, or its x.npy."""
+def read_npy(path: Path, inputs: Collection[str] = ()) -> Table:
+    """`path` is a folder of x.npy and y.npy, or its x.npy. `inputs` are as for `_table`."""
     files = {file.stem.lower(): file for file in (path if path.is_dir() else path.parent).glob("*.npy")}
-    if not {"x", "y"} <= files.keys() or not (path.is_dir() or path.stem.lower() == "x"):
+    if not _has_rows_and_labels(files) or not (path.is_dir() or path.stem.lower() == "x"):
         raise UserError(
-            f"{path} is not a pair of x.npy and y.npy. Save the rows and their labels so, in one folder.",
+            f"{path} is not a pair of x.npy and y.npy. Save the rows and their labels so, in one folder. "
+            "For several inputs, give the folder.",
             notice=notice("unreadable file"),
         )
-    columns: dict[str, Any] = {}
-    for name in files.keys() & _NAMES:
+
+    def load(name: str, may_stay: bool) -> Any:
         try:
-            columns[name] = unmapped(np.load(files[name], mmap_mode="r")) if name in "xy" else np.load(files[name])
+            return unmapped(np.load(files[name], mmap_mode="r")) if may_stay else np.load(files[name])
         except (ValueError, EOFError) as error:
             raise UserError(
                 f"Cannot read {files[name]}: {error}. Save numbers or text with numpy.save.",
                 notice=notice("unreadable file"),
             ) from None
-    return Table(**columns, source=str(path))
+
+    return _table(files, load, inputs, source=str(path))
 
 
-def read_npz(path: Path) -> Table:
+def read_npz(path: Path, inputs: Collection[str] = ()) -> Table:
     expected = "Save it with numpy.savez(path, x=..., y=...)"
     if not zipfile.is_zipfile(path):
         raise UserError(f"{path} is not an .npz file. {expected}.", notice=notice("unreadable file"))
     try:
         with zipfile.ZipFile(path) as archive:
             members = {each.filename.removesuffix(".npy").lower(): each for each in archive.infolist()}
-            if not {"x", "y"} <= members.keys():
+            if not _has_rows_and_labels(members):
                 raise UserError(
                     f"{path} holds {', '.join(list(members)[:9]) or 'nothing'}, not x and y. {expected}.",
                     notice=notice("unreadable file"),
                 )
-            columns = {name: _member(path, archive, members[name], name in "xy") for name in _NAMES if name in members}
+            return _table(
+                members, lambda name, may_stay: _member(path, archive, members[name], may_stay), inputs, str(path)
+            )
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"Cannot read {path}: {error}. {expected}, from arrays of numbers or text.",
             notice=notice("unreadable file"),
         ) from None
-    return Table(**columns, source=str(path))
+
+
+def label_name(stored: Collection[str]) -> str:
+    return next((name for name in _LABELS if name in stored), "")
+
+
+def _has_rows_and_labels(stored: Collection[str]) -> bool:
+    return bool(label_name(stored)) and any(name not in (*_LABELS, *_ABOUT_ROWS) for name in stored)
+
+
+def _table(stored: Collection[str], load: Callable[[str, bool], Any], inputs: Collection[str], source: str) -> Table:
+    """The model's input is x, unless others of `inputs` are stored. With neither, any array that fits y may be one."""
+    y = load(label_name(stored), True)
+    about = {name: load(name, False) for name in _ABOUT_ROWS if name in stored}
+    free = [name for name in stored if name not in (*_LABELS, *_ABOUT_ROWS)]
+    wanted = {"x", *map(str.lower, inputs)}
+    x = {name: load(name, True) for name in free if name in wanted}
+    if not x:
+        x = {name: load(name, True) for name in free}
+        x = {name: each for name, each in x.items() if each.shape[:1] == y.shape[:1] and each.dtype.kind in "fiub"} or x
+    return Table(x["x"] if list(x) == ["x"] else NamedArrays(x, source), y, **about, source=source)
 
 
 def _member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, may_stay: bool) -> Any:

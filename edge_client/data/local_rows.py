@@ -10,7 +10,7 @@ from ...core.rows import Rows
 from .cache import Cache
 from .held_out.rows import RowSplitter
 from .source import Source
-from .table import Dataset, Table, check_shape, prepare
+from .table import Dataset, Table, fitted, prepare
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,7 @@ class LocalRows:
         return self._dataset
 
     def _read(self, rows: Rows) -> Dataset:
-        table = self._source.read()
-        check_shape(table, rows)  # before the split, which may warn of lesser things
+        table = fitted(self._source.read(), rows)  # before the split, which may warn of lesser things
         data = prepare(self._splitter.split(table), rows)
         owners, which = table.distinct_owners()
         if self._name in owners and len(owners) > 1:

@@ -20,8 +20,10 @@ def screened(data: Dataset, form: Rows) -> Dataset:
     """`data` less the rows whose target is a marker, and with a `screen` for the markers among its inputs."""
     if not form.classes and (form.target_mean or form.columns):  # a user's own loss may take anything
         data = _without_marked_targets(data, form)
+    if not form.has_features:
+        return data
     spans = form.spans or _spans_by_scaling(form.mean, form.std)
-    if form.dtype == "int64" or (data.x.dtype.itemsize == 1 and data.x.dtype.kind in "ub" and not spans):
+    if data.x.dtype.itemsize == 1 and data.x.dtype.kind in "ub" and not spans:
         return data
     return replace(data, screen=Screen(data, form, spans))
 

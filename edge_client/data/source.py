@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from ...core.rows import Rows
 from .arrays import read_npy, read_npz, unmapped
 from .cache import Cache
 from .folders import Kind, contents, describe_skipped
+from .inputs import NamedArrays
 from .table import Table
 
 if TYPE_CHECKING:
@@ -32,11 +34,21 @@ def survey(path: PathLike) -> tuple[Kind, list[str]]:
 
 
 class Source:
-    """The data at one place, read as `rows` says. `label` names a CSV's label, if it is not the bundle's."""
+    """The data at one place, read as `rows` says. `label` names a CSV's label, if it is not the bundle's.
+
+    For want of `rows`, `inputs` names the arrays that the model may take.
+    """
 
     def __init__(
-        self, data: PathLike | Table, rows: Rows | None = None, label: str | None = None, cache: Cache | None = None
+        self,
+        data: PathLike | Table,
+        rows: Rows | None = None,
+        label: str | None = None,
+        cache: Cache | None = None,
+        *,
+        inputs: Collection[str] = (),
     ) -> None:
+        self._inputs = [each.name for each in rows.inputs] if rows else inputs
         self._data, self._rows, self._label, self._cache = data, rows, label, cache
         self._logs: Logs | None = None
         self._images: ImageFolder | None = None
@@ -67,7 +79,7 @@ class Source:
             table = self._images.read(files, self._rows and self._rows.shape)
             self._images.warn_of_damage()
             return table
-        return read_npy(path) if kind == "npy" else read_npz(path)
+        return (read_npy if kind == "npy" else read_npz)(path, self._inputs)
 
     def _open_logs(self, path: Path, files: list[str]) -> "Logs":
         from .csv.columns import choose_columns, column_numbered
@@ -107,4 +119,6 @@ def summary(data: PathLike | Table) -> str:
         names = ", ".join(filter(None, first_layout(files).names))
         return f"{len(files):,} CSV file(s) with the columns {names} in {data}"
     table = read_table(data)
+    if isinstance(table.x, NamedArrays):
+        return f"{len(table.x):,} rows of {', '.join(table.x.arrays)} in {table.source}"
     return f"{len(table.x):,} rows of shape {table.x.shape[1:]} in {table.source}"

@@ -1,7 +1,7 @@
 """A device's rows: checked against the bundle, split into training and held-out rows, and copied into batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ...core.errors import DeclinedError, UserError
 from ...core.notices import notice
 from ...core.rows import Rows
+from .inputs import NamedArrays, missing_input, squeezed
 
 if TYPE_CHECKING:
     from .screening import Screen
@@ -46,7 +47,7 @@ class FileRows(Protocol):
 
 @dataclass(frozen=True)
 class Table:
-    """Rows as the user stored them. `device` says who owns each.
+    """Rows as the user stored them. `device` says who owns each. For a model with several inputs, `x` is a dict.
 
     The fields after `source` are for readers of files. With `labels`, y holds places in that list, and with
     `device_names`, so does `device`. `held_out` is the split to use for want of `is_test`. With `checked`,
@@ -65,6 +66,8 @@ class Table:
     checked: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
+        if isinstance(self.x, Mapping):
+            object.__setattr__(self, "x", NamedArrays(self.x, self.source))
         for name in ("x", "y", "is_test", "device"):
             column = getattr(self, name)
             if column is not None and not isinstance(getattr(column, "dtype", None), np.dtype):
@@ -200,26 +203,46 @@ def _scaled(x: Array, rows: Rows, divisor: int) -> Array:
     return scaled
 
 
-def check_shape(table: Table, rows: Rows) -> None:
+def fitted(table: Table, rows: Rows) -> Table:
+    """`table` with just the inputs that the model takes. It is an error if they have another shape."""
+    if isinstance(table.x, NamedArrays):
+        if rows.inputs:
+            return replace(table, x=table.x.arranged(rows.inputs))
+        raise UserError(
+            f"{table.source} has no x, only {', '.join(list(table.x.arrays)[:9])}. Name the model's input x.",
+            notice=notice("missing input"),
+        )
+    if rows.inputs:
+        raise missing_input(next(each.name for each in rows.inputs if each.name != "x"), table.source)
     if squeezed(table.x.shape[1:]) != squeezed(rows.shape):
         raise UserError(
             f"Rows of x in {table.source} have shape {table.x.shape[1:]}, and the model takes {rows.shape}. "
             "Reshape them, or export the model with this data.",
             notice=notice("wrong shape"),
         )
+    return table
+
+
+def check_inputs(x: NamedArrays, rows: Rows, source: str) -> None:
+    """`x` has been arranged by `rows`."""
+    for each in rows.inputs:
+        values, what = x.arrays[each.name], f"{each.name} in {source}"
+        check_finite(values, what)
+        if each.tokens:
+            check_tokens(values, each.tokens, what)
+        elif each.dtype != "float32" and any((piece % 1).any() for _, piece in pieces(values)):
+            raise UserError(f"{what} holds fractions, and the model takes {each.dtype}. Export it with this data.")
 
 
 def prepare(table: Table, rows: Rows) -> Dataset:
-    check_shape(table, rows)
-    if rows.dtype == "int64":
+    table = fitted(table, rows)
+    if isinstance(table.x, NamedArrays):
+        check_inputs(table.x, rows, table.source)
+    elif rows.dtype == "int64":
         check_tokens(table.x, rows.tokens, f"x in {table.source}")
     elif not table.checked:
         check_finite(table.x, f"x in {table.source}")
     return Dataset(table.x, _targets(table, rows), *table.split(), rows, divisor=divisor_of(table.x, rows))
-
-
-def squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [length for length in shape if length != 1]
 
 
 def grouped(which: Array) -> list[Array]:
@@ -295,7 +318,8 @@ def _targets(table: Table, rows: Rows) -> Indexed:
             )
         check_finite(y, what)
         return y
-    if numeric and (rows.target_shape or (rows.dtype == "int64" and rows.tokens in (None, len(rows.classes)))):
+    is_next_token = rows.dtype == "int64" and not rows.inputs and rows.tokens in (None, len(rows.classes))
+    if numeric and (rows.target_shape or is_next_token):
         check_tokens(y, len(rows.classes), what)
         return y
     return _class_numbers(table, rows)

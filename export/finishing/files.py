@@ -54,16 +54,16 @@ def write_files(trained: Predictor, paths: Mapping[str, Path], model: object = N
         whole = torch_files.Scaled(module, trained.rows).eval()
         _check(trained, whole.predict, 2, "The module", fix)
         if ".pte" in paths:
-            contents[".pte"] = pte = torch_files.to_pte(whole, _probe(trained, pte_rows), about)
+            contents[".pte"] = pte = torch_files.to_pte(whole, list(_probe(trained, pte_rows).values()), about)
             fix = "Use the .onnx or .safetensors file instead."
-            _check(trained, lambda x: torch_files.run_pte(pte, x), pte_rows, "The ExecuTorch file", fix)
+            _check(trained, lambda *x: torch_files.run_pte(pte, x), pte_rows, "The ExecuTorch file", fix)
     if ".onnx" in paths:
         from .onnx_file import to_onnx
 
         contents[".onnx"] = onnx = to_onnx(trained, about)
         _check(
             trained,
-            lambda x: open_graph(onnx, "onnx")([x])[0],
+            lambda *x: open_graph(onnx, "onnx")(x)[0],
             3,
             "The ONNX file",
             "Use the .safetensors file instead.",
@@ -75,20 +75,28 @@ def write_files(trained: Predictor, paths: Mapping[str, Path], model: object = N
         write_file(path, contents[suffix])
 
 
-def _probe(trained: Predictor, count: int) -> Array:
-    """Made-up rows, in the range of the real ones."""
+def _probe(trained: Predictor, count: int) -> dict[str, Array]:
+    """Made-up rows, in the range of the real ones, by the name of each input."""
     rows = trained.rows
     x = seeds.uniform(count * int(np.prod(rows.shape)), "finish").reshape(count, *rows.shape)
+    if rows.inputs:  # a whole number that is no token may be a mask or a length, so it is 1
+        named = rows.by_input(x)
+        return {
+            each.name: (named[each.name] * (each.tokens or 1) + (each.dtype != "float32" and not each.tokens)).astype(
+                each.dtype
+            )
+            for each in rows.inputs
+        }
     if rows.dtype == "int64":
-        return (x * (rows.tokens or 2)).astype(np.int64)
+        return {"x": (x * (rows.tokens or 2)).astype(np.int64)}
     if rows.mean and rows.divided != "all":  # the files take pixels from 0 to 1
         x = (2 * x - 1) * np.reshape(rows.std, rows.scaling_shape) + np.reshape(rows.mean, rows.scaling_shape)
-    return x.astype(np.float32)
+    return {"x": x.astype(np.float32)}
 
 
-def _check(trained: Predictor, predict: Callable[[Array], Array], count: int, what: str, fix: str) -> None:
-    x = _probe(trained, count)
-    expected, found = trained(x), predict(x)
+def _check(trained: Predictor, predict: Callable[..., Array], count: int, what: str, fix: str) -> None:
+    given = _probe(trained, count)
+    expected, found = trained(**given), predict(*given.values())
     tolerance = _INT8_TOLERANCE if any(tensor.int8 for tensor in trained.bundle.manifest.frozen) else _TOLERANCE
     scale = max(1.0, float(np.abs(expected).max()))
     if found.size != expected.size or not np.abs(found.ravel() - expected.ravel()).max() <= tolerance * scale:

@@ -11,7 +11,7 @@ from ..pretrained.storing import float_trunk
 
 
 def to_onnx(trained: Predictor, description: str) -> bytes:
-    """x (n, *rows.shape) -> output (n, ...), for any n from 1."""
+    """x (n, *rows.shape) -> output (n, ...), for any n from 1. Several inputs each have their own name."""
     rows, source = trained.rows, onnx.load_from_string(trained.bundle.graph("onnx", PREDICT))
     inner = compose.add_prefix_graph(source.graph, "model/")
     *tensors, one_row = inner.input
@@ -33,7 +33,13 @@ def to_onnx(trained: Predictor, description: str) -> bytes:
         constants[name] = np.array(getattr(rows, name), np.float32).reshape(shape)
         return name
 
-    x = "x"
+    x, given = "x", [_batched("x", one_row)]
+    if rows.inputs:
+        types = [helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype)) for each in rows.inputs]
+        pairs = zip(rows.inputs, types, strict=True)
+        given = [helper.make_tensor_value_info(each.name, kind, ["n", *each.shape]) for each, kind in pairs]
+        flat = [node("Cast", node("Flatten", each.name), to=one_row.type.tensor_type.elem_type) for each in given]
+        x = node("Concat", *flat, axis=1)
     if rows.mean:
         constants["zero"] = np.zeros((), np.float32)
         x = node("Div", node("Sub", x, constant("mean", rows.scaling_shape)), constant("std", rows.scaling_shape))
@@ -46,7 +52,7 @@ def to_onnx(trained: Predictor, description: str) -> bytes:
     graph = helper.make_graph(
         nodes,
         trained.bundle.manifest.name,
-        [_batched("x", one_row)],
+        given,
         [_batched("output", inner.output[0])],
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )

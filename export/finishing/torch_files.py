@@ -3,7 +3,7 @@
 import copy
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -36,7 +36,10 @@ class Scaled(nn.Module):
         self.mean, self.std = (torch.tensor(each).reshape(rows.scaling_shape) for each in (rows.mean, rows.std))
         self.target_mean, self.target_std = torch.tensor(rows.target_mean), torch.tensor(rows.target_std)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Tensor:
+        x = inputs[0]
+        if self.rows.inputs:
+            x = torch.cat([each.reshape(len(x), -1).to(getattr(torch, self.rows.dtype)) for each in inputs], dim=1)
         if self.rows.mean:
             x = (x - self.mean) / self.std
             x = torch.where(x.isnan(), 0.0, x)
@@ -44,12 +47,12 @@ class Scaled(nn.Module):
             output = self.module(x)
         return output * self.target_std + self.target_mean if self.rows.target_mean else output
 
-    def predict(self, x: Array) -> Array:
+    def predict(self, *inputs: Array) -> Array:
         with torch.no_grad():
-            return self(torch.from_numpy(x)).numpy()
+            return self(*map(torch.from_numpy, inputs)).numpy()
 
 
-def to_pte(module: nn.Module, example: Array, description: str) -> bytes:
+def to_pte(module: nn.Module, example: Sequence[Array], description: str) -> bytes:
     """`forward` takes a batch shaped like `example`, on XNNPACK. The method `edgemapo` gives `description` as UTF-8."""
     logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)  # it scolds executorch's imports
     with warnings.catch_warnings(action="ignore"):
@@ -58,21 +61,21 @@ def to_pte(module: nn.Module, example: Array, description: str) -> bytes:
 
         about = {"edgemapo": torch.tensor(list(description.encode()), dtype=torch.uint8)}
         try:
-            program = torch.export.export(module, (torch.from_numpy(example),))
+            program = torch.export.export(module, tuple(map(torch.from_numpy, example)))
             lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()], constant_methods=about)
             return lowered.to_executorch().buffer
         except Exception as error:  # the exporters share no class of error
             raise _refusal(error) from None
 
 
-def run_pte(pte: bytes, x: Array) -> Array:
+def run_pte(pte: bytes, inputs: Sequence[Array]) -> Array:
     from executorch.runtime import Runtime
 
     try:
         program = Runtime.get().load_program(pte)
         method = program.load_method("forward")
         assert method
-        return np.from_dlpack(method.execute([torch.from_numpy(x)])[0]).copy()
+        return np.from_dlpack(method.execute(list(map(torch.from_numpy, inputs)))[0]).copy()
     except RuntimeError as error:
         raise _refusal(error) from None
 

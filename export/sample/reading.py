@@ -5,14 +5,17 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from ...core.errors import UserError, check_known
 from ...core.files import PathLike
 from ...core.rows import Columns, Rows
 from ...edge_client.data.csv.columns import choose_columns
 from ...edge_client.data.csv.logs import Logs
 from ...edge_client.data.images.folder import ImageFolder
-from ...edge_client.data.source import read_table, survey
+from ...edge_client.data.source import Source, survey
 from ...edge_client.data.table import Table
+from ..calling import parameters
 
 _FOR_CSV = ("label", "features", "ignore", "time", "missing", "decimal", "window", "stride", "gap_s")
 _LISTS = ("features", "ignore", "time", "missing", "classes")
@@ -64,8 +67,8 @@ class DataOptions:
 class Sample:
     """The sample, in each form that the model might take."""
 
-    def __init__(self, data: PathLike | Table, reading: DataOptions) -> None:
-        self._data, self._reading = data, reading
+    def __init__(self, data: PathLike | Table, reading: DataOptions, module: nn.Module) -> None:
+        self._data, self._reading, self._inputs = data, reading, list(parameters(module))
         self.kind, self._files = ("npz", []) if isinstance(data, Table) else survey(data)
         self.columns: Columns | None = None
         self._images = ImageFolder(Path(str(data))) if self.kind == "images" else None
@@ -86,7 +89,7 @@ class Sample:
                 self._has_warned = True
             return table
         if self.columns is None:
-            return read_table(self._data, rows)
+            return Source(self._data, rows, inputs=self._inputs).read()
         numeric, features_last = bool(rows and not rows.classes), bool(rows and rows.features_last)
         return Logs(Path(str(self._data)), self.columns, numeric=numeric, features_last=features_last).read(self._files)
 

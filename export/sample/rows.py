@@ -6,16 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from ...core.errors import UserError
 from ...core.files import PathLike
 from ...core.rows import Rows
 from ...edge_client.data.csv.cells import is_number
+from ...edge_client.data.inputs import NamedArrays
 from ...edge_client.data.table import Dataset, Table, pieces, prepare, squeezed
-from ..calling import taking_rows
 from .reading import DataOptions, Sample
+from .trying import first_accepted, named_forms
 from .values import division, measured
 
 
@@ -31,10 +31,12 @@ def describe(
         if known is None or reading != DataOptions():
             raise UserError("Export needs to see what the model takes. Give --data, with rows as devices hold them.")
         return replace(known, numbered=True), None
-    sample = Sample(data, reading)
+    sample = Sample(data, reading, module)
     table = sample.table(known)
     if known is None:
-        rows, output = _inputs(module, table, sample, reading)
+        rows, output = first_accepted(
+            module, _forms(module, table, sample, reading), table.source, advice=_advice(sample)
+        )
         rows = _targets(rows, output, table, reading, own_loss)
     else:
         rows = _renamed(known, table, reading)
@@ -63,6 +65,9 @@ def _check_augmenting(rows: Rows) -> None:
 def _forms(module: nn.Module, table: Table, sample: Sample, reading: DataOptions) -> Iterator[Rows]:
     """The forms of a row to offer the module, likeliest first."""
     shape, layers = table.x.shape[1:], list(module.modules())
+    if isinstance(table.x, NamedArrays):
+        yield from named_forms(module, table.x, table.source)
+        return
     if sample.kind == "images":
         size = (reading.image_size,) * 2 if reading.image_size else shape[1:]
         yield from (Rows((channels, *size)) for channels in (shape[0], 4 - shape[0]))
@@ -83,46 +88,10 @@ def _forms(module: nn.Module, table: Table, sample: Sample, reading: DataOptions
             yield Rows(shape[1:], dtype=dtype, features_last=True)
 
 
-def _inputs(module: nn.Module, table: Table, sample: Sample, reading: DataOptions) -> tuple[Rows, tuple[int, ...]]:
-    """The first form that the module accepts, and the shape of its output for one row."""
-    faults = []
-    for rows in _forms(module, table, sample, reading):
-        try:
-            return _try(module, rows)
-        except Exception as error:  # the user's code may raise anything
-            cause = (str(error).strip() or repr(error)).splitlines()[0]
-            faults.append(f"{rows.dtype} rows of shape {rows.shape}: {cause}")
+def _advice(sample: Sample) -> str:
     features = sample.columns.features if sample.columns else ()
-    listed = f" The {len(features)} features are {', '.join(features[:40])}." if features else ""
-    raise UserError(
-        f"The model rejects the data in {table.source}, as {faults[0].rstrip('.')}.{listed} "
-        "Make its first layer fit the rows, or the rows fit it."
-    )
-
-
-def _try(module: nn.Module, rows: Rows) -> tuple[Rows, tuple[int, ...]]:
-    count, vocabularies = 5, []
-    x = torch.zeros(count, *rows.shape, dtype=getattr(torch, rows.dtype))
-
-    def note(layer: nn.Module, given: tuple[torch.Tensor, ...]) -> None:
-        if given and given[0].data_ptr() == x.data_ptr() and given[0].numel() == x.numel():
-            vocabularies.append(layer.num_embeddings)
-
-    modes = {layer: layer.training for layer in module.modules()}
-    hooks = [layer.register_forward_pre_hook(note) for layer in modes if isinstance(layer, nn.Embedding)]
-    try:
-        with torch.no_grad(), taking_rows(module, rows):
-            output = module.eval()(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
-        for layer, mode in modes.items():
-            layer.training = mode
-    if not isinstance(output, torch.Tensor):
-        raise TypeError(f"it returns a {type(output).__name__}, where one tensor is needed")
-    if output.shape[:1] != (count,):
-        raise ValueError(f"it returns shape {tuple(output.shape)} for {count} rows, where the rows must come first")
-    return replace(rows, tokens=min(vocabularies, default=None)), tuple(output.shape[1:])
+    listed = f"The {len(features)} features are {', '.join(features[:40])}. " if features else ""
+    return f"{listed}Make its first layer fit the rows, or the rows fit it."
 
 
 def _targets(rows: Rows, output: tuple[int, ...], table: Table, reading: DataOptions, own_loss: bool) -> Rows:

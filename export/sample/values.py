@@ -18,7 +18,7 @@ _MOST_SPANS = 256  # unscaled rows with more features share one, to keep the bun
 
 def division(table: Table, rows: Rows) -> Literal["all", "uint8", "none"]:
     """What `Rows.divided` is after this sample."""
-    if rows.dtype == "int64" or rows.columns:
+    if not rows.has_features or rows.columns:
         return "none"
     if table.x.dtype == np.uint8:
         return "all"
@@ -35,7 +35,9 @@ def measured(rows: Rows, data: Dataset, reading: DataOptions, *, own_loss: bool,
         if not own_loss:
             mean, std = _moments(y)
             rows = replace(rows, target_mean=mean, target_std=std)
-    if rows.dtype == "int64":
+    if not rows.has_features:
+        if rows.dtype == "float32" and (reading.scale or reading.mean):
+            raise UserError("--scale and --mean cannot be applied to this data. Scale it in the model instead.")
         return rows
     if images and not reading.scale:  # nothing is wanted of them that is worth decoding them for
         return _with_scaling(rows, None, reading)

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import difflib
+import logging
 import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -11,8 +12,12 @@ from typing import IO
 import numpy as np
 
 from ...core.errors import UserError
+from ...edge_client.data.arrays import label_name
 from ...edge_client.data.csv.layout import Dialect, Record, key, records
+from ...edge_client.data.inputs import NamedArrays
 from ...edge_client.data.table import Array, Indexed, Table, pieces
+
+log = logging.getLogger(__name__)
 
 
 def no_rows_error(name: str, source: Path, owners: Collection[str]) -> UserError:
@@ -26,7 +31,12 @@ def no_rows_error(name: str, source: Path, owners: Collection[str]) -> UserError
 def arrays_read(table: Table, stored: Collection[str]) -> dict[str, Indexed]:
     """Of the `stored` names, the arrays that the reader took."""
     fields = {field.name: getattr(table, field.name) for field in dataclasses.fields(table)}
-    return {name: values for name, values in fields.items() if name in stored and hasattr(values, "dtype")}
+    fields[label_name(stored)] = fields.pop("y")
+    arrays = {name: values for name, values in fields.items() if name in stored and hasattr(values, "dtype")}
+    arrays |= table.x.arrays if isinstance(table.x, NamedArrays) else {}
+    if left := [name for name in stored if name not in arrays]:
+        log.warning("Left out these arrays: %s. If the model takes one of them, give --bundle.", ", ".join(left))
+    return arrays
 
 
 def split_of_whole(table: Table) -> dict[str, Indexed]:

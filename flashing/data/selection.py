@@ -13,6 +13,7 @@ import numpy as np
 
 from ...core.errors import UserError
 from ...core.files import PathLike
+from ...core.rows import Rows
 from ...edge_client.data.csv.layout import Dialect, find_layout, first_layout, key
 from ...edge_client.data.folders import contents, describe_skipped
 from ...edge_client.data.source import read_table
@@ -37,8 +38,13 @@ class DeviceData:
     is_cut: bool = False
 
 
-def select_data(data: PathLike, *, name: str, others: Collection[str], scratch: Path) -> DeviceData:
-    """What `name` gets of `data`. `others` are the other devices' names. Cut-down copies are made in `scratch`."""
+def select_data(
+    data: PathLike, *, name: str, others: Collection[str], scratch: Path, form: Rows | None = None
+) -> DeviceData:
+    """What `name` gets of `data`. `others` are the other devices' names. Cut-down copies are made in `scratch`.
+
+    `form` is the bundle's rows, if it is known which model the device will train.
+    """
     source = Path(os.path.abspath(data))
     if not source.exists():
         raise UserError(f"There is no data at {source}. For data that will be on the device, use --data-path.")
@@ -48,9 +54,9 @@ def select_data(data: PathLike, *, name: str, others: Collection[str], scratch: 
         _check_not_a_project(source, files, name, left_out=sorted(set(map(Path, found)).difference(files)))
     scratch = Path(tempfile.mkdtemp(dir=scratch))
     if kind == "npz":
-        return _npz(source, name, scratch)
+        return _npz(source, read_table(source, form), name, scratch)
     if kind == "npy":
-        return _npy(source, files, name, scratch)
+        return _npy(source, read_table(source, form), files, name, scratch)
     if kind == "csv":
         screen = FileFilter(source)
         if skipped := [each for each in skipped if not screen.objection(Path(each.path))]:
@@ -105,8 +111,7 @@ def _rows_of(table: Table, name: str, source: Path) -> Array:
     return owners[name]
 
 
-def _npz(source: Path, name: str, scratch: Path) -> DeviceData:
-    table = read_table(source)
+def _npz(source: Path, table: Table, name: str, scratch: Path) -> DeviceData:
     with zipfile.ZipFile(source) as archive:
         members = archive.infolist()
     arrays = own_rows.arrays_read(table, [member.filename.removesuffix(".npy").lower() for member in members])
@@ -117,9 +122,9 @@ def _npz(source: Path, name: str, scratch: Path) -> DeviceData:
     return DeviceData(source.name, {source.name: copy}, is_cut=table.device is not None)
 
 
-def _npy(source: Path, files: list[Path], name: str, scratch: Path) -> DeviceData:
+def _npy(source: Path, table: Table, files: list[Path], name: str, scratch: Path) -> DeviceData:
     """The arrays go together in a folder, even if the user named x.npy."""
-    table, folder = read_table(source), source if source.is_dir() else source.parent
+    folder = source if source.is_dir() else source.parent
     stored = {file.stem.lower(): file for file in folder.glob("*.npy")}
     rows, shipped = _rows_of(table, name, source), {}
     for array, values in own_rows.arrays_read(table, stored).items():

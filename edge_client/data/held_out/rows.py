@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..cache import Cache
+from ..inputs import NamedArrays
 from ..table import Array, Table, pieces
 from . import HELD_OUT_NUMBER, TRAINED_NUMBER, UNUSED, explain_none_held_out, is_held_out, rows_where
 from .keys import Keys, sample_keys
@@ -36,7 +37,8 @@ class RowSplitter:
 
     def _sides(self, table: Table) -> Array:
         """For each row, 0 to train on it, 1 to hold it out, or UNUSED."""
-        keys, edges = self._keys(table), Edges(table.x, self._cache)
+        series = table.x.richest() if isinstance(table.x, NamedArrays) else table.x
+        keys, edges = self._keys(table), Edges(series, self._cache)
         chains, in_whole = edges.chains(), table.held_out_in_whole
         if self._cache.inherited_run is not None and not len(self._rows):
             self._note_inherited(keys, edges, in_whole, overlap=chains is not None)

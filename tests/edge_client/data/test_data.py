@@ -20,7 +20,7 @@ def test_labels_as_people_save_them(y, tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "complaint"),
     [
-        ({"features": X, "y": Y}, "holds features, y, not x and y"),
+        ({"features": X, "y": Y}, "has no x, only features"),
         ({"x": X, "y": Y[:5]}, "6 rows of x"),
         ({"x": X[:, :3], "y": Y}, r"shape \(3,\), and the model takes \(1, 4\)"),
         ({"x": X, "y": Y * 2}, "label 2"),
