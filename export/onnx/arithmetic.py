@@ -102,15 +102,32 @@ def _var_mean(w: Writer, x: Value, dims: Any = None, *, correction: float | None
     return variance if isinstance(w.result, torch.Tensor) else [variance, w.op("Reshape", mean, w.result[1].shape)]
 
 
-@lowers("argmax")
-def _argmax(w: Writer, x: Value, dim: int | None = None, keepdim: bool = False) -> str:
-    return w.op("ArgMax", w.op("Reshape", x, [-1]) if dim is None else x, axis=dim or 0, keepdims=int(keepdim))
+def _place_of(kind: str) -> Lowering:
+    def place(w: Writer, x: Value, dim: int | None = None, keepdim: bool = False) -> str:
+        return w.op(kind, w.op("Reshape", x, [-1]) if dim is None else x, axis=dim or 0, keepdims=int(keepdim))
+
+    return place
 
 
-@lowers("max")
-def _max(w: Writer, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
-    largest = w.op("ReduceMax", x, _axes(x, dim), keepdims=int(keepdim))
-    return largest if dim is None else [largest, _argmax(w, x, dim, keepdim)]
+def _extreme(kind: str) -> Lowering:
+    def extreme(w: Writer, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+        value = w.op(f"Reduce{kind}", x, _axes(x, dim), keepdims=int(keepdim))
+        return value if dim is None else [value, _place_of(f"Arg{kind}")(w, x, dim, keepdim)]
+
+    return extreme
+
+
+OPERATORS.update(max=_extreme("Max"), min=_extreme("Min"), argmax=_place_of("ArgMax"), argmin=_place_of("ArgMin"))
+
+
+@lowers("topk")
+def _topk(w: Writer, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[str]:
+    return w.ops(2, "TopK", x, [k], axis=dim, largest=int(largest))
+
+
+@lowers("sort")
+def _sort(w: Writer, x: Value, dim: int = -1, descending: bool = False, **_: Any) -> list[str]:
+    return _topk(w, x, x.shape[dim], dim, largest=descending)
 
 
 @lowers("addmm")

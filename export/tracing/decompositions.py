@@ -1,5 +1,6 @@
 """Operators that engines lack, in terms of ones they have. Convolution and max-pooling are left to each engine."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -29,6 +30,27 @@ def _select_backward(grad: Tensor, sizes: list[int], dim: int, index: int) -> Te
 def _safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """A row that is masked whole gives zeros."""
     return x.clamp(min=-1e30).softmax(dim) * (x.amax(dim, keepdim=True) > -1e30).to(x.dtype)
+
+
+def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    """The axis is cut into blocks of `step`, and each window is a few neighbouring blocks, joined."""
+    dim %= x.dim()
+    x = x.movedim(dim, -1)
+    count, blocks = (x.shape[-1] - size) // step + 1, -(-size // step)
+    cut = aten.constant_pad_nd(x, [0, (count + blocks - 1) * step - x.shape[-1]]).reshape(*x.shape[:-1], -1, step)
+    pieces = [cut[..., at : at + count, : size - at * step] for at in range(blocks)]
+    return torch.cat(pieces, -1).movedim(-2, dim)
+
+
+def _reflection_pad(x: Tensor, widths: Sequence[int]) -> Any:
+    """PyTorch's own stores an index for every place, in every graph."""
+    if min(widths) < 0:
+        return NotImplemented
+    for axis, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
+        dim = x.dim() - 1 - axis
+        left, right = x.narrow(dim, 1, before), x.narrow(dim, x.shape[dim] - 1 - after, after)
+        x = torch.cat([piece for piece in (left.flip(dim), x, right.flip(dim)) if piece.numel()], dim)
+    return x
 
 
 def _as_one_index(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[list[int], list[int], list[Any]] | None:
@@ -74,6 +96,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.threshold_backward.default: _threshold_backward,
         aten.select_backward.default: _select_backward,
         aten._safe_softmax.default: _safe_softmax,
+        aten.unfold.default: _unfold,
+        aten.log10.default: lambda x: x.log() / math.log(10),
+        aten.log2.default: lambda x: x.log() / math.log(2),
+        **dict.fromkeys((aten.reflection_pad1d.default, aten.reflection_pad2d.default), _reflection_pad),
         **dict.fromkeys((aten.index.Tensor, aten._unsafe_index.Tensor), _index),
         **dict.fromkeys((aten.index_put.default, aten._unsafe_index_put.default), _index_put),
     }

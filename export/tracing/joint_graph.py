@@ -12,6 +12,7 @@ from ..projection.splicing import inputs_of, operator_name, outputs_of, readers
 from .losses import classes_last, row_losses
 from .pure_module import Loss, PureModel
 from .recording import trace
+from .spectra import InRealNumbers, has_complex_numbers
 
 aten: Any = torch.ops.aten
 
@@ -32,6 +33,9 @@ def forward_graph(model: PureModel, x: Tensor, *, training: bool) -> fx.GraphMod
     _refuse_branches(traced, model)
     if any(node.target._schema.is_mutable for node in traced.graph.nodes if hasattr(node.target, "_schema")):
         traced = trace(functionalize(traced), *inputs, decompose=False)
+        _replace_copies(traced)
+    if has_complex_numbers(traced):
+        traced = trace(InRealNumbers(traced).run, *inputs, decompose=False)
     traced.graph.eliminate_dead_code()
     _pool_before_relu(traced)
     traced.recompile()
@@ -47,6 +51,14 @@ def _refuse_branches(traced: fx.GraphModule, model: PureModel) -> None:
             if operator_name(node) in ("_local_scalar_dense", "equal", "is_nonzero"):
                 raise NotImplementedError("Python code that reads a tensor's value, such as `if` or .item()")
             varying.add(node)
+
+
+def _replace_copies(traced: fx.GraphModule) -> None:
+    """An assignment to a slice has become `copy`, which has no derivative."""
+    for copy in traced.graph.find_nodes(op="call_function", target=aten.copy.default):
+        source, result = copy.all_input_nodes[-1], copy.meta["val"]
+        if source.meta["val"].dtype == result.dtype:
+            copy.target, copy.args = aten.expand_copy.default, (source, list(result.shape))
 
 
 def _pool_before_relu(traced: fx.GraphModule) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, _refs
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .recording import EagerMode
 
 aten: Any = torch.ops.aten
+
+_LONGEST_RESIZED = 1024  # each graph stores a matrix with this many rows
 
 
 class Noise(EagerMode):
@@ -100,16 +102,17 @@ def _adaptive_average_pool(axes: int, x: Tensor, output_size: Any) -> Tensor:
 
 
 def _interpolate(x: Tensor, size: Any = None, scale_factor: Any = None, *settings: Any, **named: Any) -> Tensor:
-    """Each way of resizing an image is linear and separable too."""
-    if x.dim() != 4 or not x.is_floating_point():
+    """Each way of resizing a signal or an image is linear and separable too."""
+    if x.dim() not in (3, 4) or not x.is_floating_point() or max(x.shape[2:]) > _LONGEST_RESIZED:
         return functional.interpolate(x, size, scale_factor, *settings, **named)
-    for axis in (-2, -1):
+    others = x.dim() - 3
+    for axis in range(2 - x.dim(), 0):
         length = x.shape[axis]
-        own_size = None if size is None else (length, _axis(size, axis))
-        own_factor = None if scale_factor is None else (1.0, _axis(scale_factor, axis))
+        own_size = None if size is None else (*[length] * others, _axis(size, axis))
+        own_factor = None if scale_factor is None else (*[1.0] * others, _axis(scale_factor, axis))
         with _disable_current_modes():
-            identity = torch.eye(length)[None, None]
-            matrix = functional.interpolate(identity, own_size, own_factor, *settings, **named)[0, 0]
+            identity = torch.eye(length).reshape(1, *[1] * others, length, length)
+            matrix = functional.interpolate(identity, own_size, own_factor, *settings, **named).reshape(length, -1)
         x = (x.transpose(axis, -1) @ matrix).transpose(axis, -1)
     return x
 
@@ -153,6 +156,7 @@ class StandIns(TorchFunctionMode):
             functional.adaptive_max_pool2d: partial(_adaptive_max_pool, 2),
             functional.max_pool1d: _max_pool_1d,
             functional.interpolate: _interpolate,
+            torch.stft: _refs.stft,  # PyTorch's own, in terms of unfold and rfft
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

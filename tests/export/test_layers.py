@@ -102,9 +102,9 @@ def test_regression_and_own_losses_learn(loss, tmp_path):
     assert losses[-1] < losses[0] / 5 and result["accuracy"] is None
 
 
-class Sorting(nn.Module):
+class Gamma(nn.Module):
     def forward(self, x):
-        return x.sort().values
+        return (x + 1).lgamma()
 
 
 class Branching(nn.Module):
@@ -117,7 +117,7 @@ class Sampling(nn.Module):
         return x + torch.randn_like(x)
 
 
-@pytest.mark.parametrize(("layer", "cause"), [(Sorting, "sort"), (Branching, "`if`"), (Sampling, "random numbers")])
+@pytest.mark.parametrize(("layer", "cause"), [(Gamma, "gamma"), (Branching, "`if`"), (Sampling, "random numbers")])
 def test_what_cannot_be_lowered_is_refused_by_name(layer, cause, tmp_path):
     module = nn.Sequential(nn.Linear(12, 5), nn.Sequential(nn.ReLU(), layer()), nn.Linear(5, 3))
     with pytest.raises(UserError, match=rf"layer 1\.1 \({layer.__name__}\): .*{cause}.* docs/guides/models.md"):

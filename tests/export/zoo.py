@@ -69,6 +69,72 @@ def activations():
     return head(nn.Linear(7, 9), Sum(kind() for kind in kinds))
 
 
+class Joined(nn.Module):
+    """The results of several functions of the input, side by side."""
+
+    def __init__(self, *functions):
+        super().__init__()
+        self.functions = functions
+
+    def forward(self, x):
+        return torch.cat([function(x).flatten(1) for function in self.functions], 1)
+
+
+def resizing():
+    resized = Joined(
+        nn.Upsample(scale_factor=2),
+        nn.UpsamplingBilinear2d(size=(9, 20)),
+        lambda x: F.interpolate(x, scale_factor=(1.5, 0.7), mode="bilinear"),
+        lambda x: F.interpolate(x, 5, mode="bicubic", antialias=True),
+        lambda x: F.interpolate(x[:, :, 0], scale_factor=2, mode="linear"),
+        nn.PixelShuffle(2),
+    )
+    return head(nn.Conv2d(4, 4, 3), resized)
+
+
+def padding():
+    padded = Joined(
+        nn.ReflectionPad2d((1, 2, 0, 3)),
+        nn.ReplicationPad2d(2),
+        nn.CircularPad2d(1),
+        lambda x: F.pad(x[:, 0], (3, 1), mode="reflect"),
+    )
+    return head(nn.Conv2d(4, 2, 3, padding=1, padding_mode="reflect"), padded)
+
+
+def choosing():
+    def zeroed(x):
+        x = x.clone()
+        x[x < 0] = 0
+        return x
+
+    chosen = Joined(
+        lambda x: x.min(1).values,
+        lambda x: x[torch.arange(len(x)), :, x[:, 0].argmin(1)],
+        lambda x: x[:, [0, -1], [2, 3]],
+        lambda x: x.unfold(2, 5, 3),
+        zeroed,
+    )
+    return head(nn.Conv1d(4, 3, 3), chosen)
+
+
+def ranking():
+    ranked = Joined(lambda x: x.topk(3).values, lambda x: x.topk(2, 1, largest=False).values, lambda x: x.sort()[0])
+    return head(nn.Conv1d(4, 3, 3), ranked)
+
+
+def spectra():
+    def stft(x, size, **options):
+        return torch.stft(x[:, 0], size, return_complex=True, **options)
+
+    transformed = Joined(
+        lambda x: stft(x, 12, hop_length=5, window=torch.hann_window(12)).abs(),
+        lambda x: stft(x, 7, win_length=5, window=torch.ones(5), center=False, normalized=True, onesided=False).imag,
+        lambda x: torch.view_as_real(torch.fft.rfft(x, 16, norm="forward")),
+    )
+    return head(nn.Conv1d(4, 2, 3), transformed)
+
+
 IMAGE, SIGNAL, TOKENS = (4, 13, 14), (4, 21), (4,)
 ZOO = {
     "conv2d": (
@@ -113,6 +179,11 @@ ZOO = {
     "gru": (lambda: Recurrent(nn.GRU), TOKENS),
     "attention": (Attention, (5, 6)),
     "transformer": (Tied, TOKENS),
+    "resizing": (resizing, IMAGE),
+    "padding": (padding, IMAGE),
+    "choosing": (choosing, SIGNAL),
+    "ranking": (ranking, SIGNAL),
+    "spectra": (spectra, SIGNAL),
     "large": (lambda: head(nn.Linear(7, 700), nn.Tanh(), nn.Linear(700, 801), nn.Tanh()), (2, 7)),
 }
 
