@@ -142,6 +142,16 @@ def _max_pool_1d(
     return functional.max_pool2d(x.unsqueeze(-2), *pairs, **named).squeeze(-2)
 
 
+def _pad(x: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:
+    """Replication has no gradient but PyTorch's own kernel."""
+    if mode != "replicate":
+        return functional.pad(x, pad, mode, value)
+    for axis, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
+        length = x.shape[-1 - axis]
+        x = x.index_select(-1 - axis, torch.arange(-before, length + after).clamp(0, length - 1))
+    return x
+
+
 class StandIns(TorchFunctionMode):
     def __init__(self, mask: Tensor) -> None:
         super().__init__()
@@ -156,6 +166,7 @@ class StandIns(TorchFunctionMode):
             functional.adaptive_max_pool2d: partial(_adaptive_max_pool, 2),
             functional.max_pool1d: _max_pool_1d,
             functional.interpolate: _interpolate,
+            functional.pad: _pad,
             torch.stft: _refs.stft,  # PyTorch's own, in terms of unfold and rfft
         }
 

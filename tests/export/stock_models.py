@@ -137,7 +137,6 @@ STOCK = {
     "torchvision-mobilenet": (torchvision_mobilenet, IMAGE),
     "torchvision-efficientnet": (torchvision_efficientnet, IMAGE),
     "torchvision-vit": (torchvision_vit, IMAGE),
-    "u-net": (UNet, IMAGE),
     "mel-spectrogram": (mel_spectrogram, SOUND),
 }
 

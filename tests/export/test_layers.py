@@ -52,8 +52,11 @@ def test_a_short_batch_has_autograds_gradient_and_statistics(name, tmp_path):
         F.cross_entropy(scores(module.eval(), x[:11]), y[:11]).item(), rel=1e-4
     )
     before = {name: value.clone() for name, value in state.items()}
+    for layer in module.train().modules():
+        if (own := list(layer.parameters())) and not any(each.requires_grad for each in own):
+            layer.eval()  # a frozen layer has no dropout
     with Noise(torch.from_numpy(trainer.noise())), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        F.cross_entropy(scores(module.train(), x[:count]), y[:count]).backward()
+        F.cross_entropy(scores(module, x[:count]), y[:count]).backward()
     moved = [tensor for tensor in manifest.tensors if tensor.role != "frozen"]
     gradients = [state[t.name].grad if t.role == "trained" else before[t.name] - state[t.name] for t in moved]
     gradients = [torch.zeros(t.shape) if each is None else each for t, each in zip(moved, gradients, strict=True)]
