@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from .errors import UserError
 from .files import PathLike, file_sha256, replacing
-from .manifest import FORMAT, Frozen, Manifest
+from .manifest import FORMAT, INT8_ZERO, Frozen, Manifest
 from .method.layout import Layout
 from .method.replay import read_weights
 from .method.seeds import Floats
@@ -99,9 +99,13 @@ class Bundle:
                 self._check(name, flat.data)
         return arrays
 
+    def trunk_weights(self) -> dict[str, NDArray[Any]]:
+        read = (tensor for tensor in self.manifest.frozen if tensor.in_trunk)
+        return {name: array for tensor in read for name, array in self.stored(tensor).items()}
+
     def frozen_values(self, tensor: Frozen) -> Floats:
         values, *scales = self.stored(tensor).values()
-        return ((values - np.float32(128)) * scales[0][..., None]).reshape(tensor.shape) if scales else values
+        return np.ascontiguousarray((values.T - np.float32(INT8_ZERO)) * np.outer(*scales)) if scales else values
 
     def graph_tensors(self, weights: Floats) -> list[Floats]:
         """The first inputs of every graph but the trunk: views of `weights` (d,), then frozen tensors."""

@@ -13,7 +13,7 @@ from .rows import Rows
 
 FORMAT = 2
 MAX_WEIGHTS = 1 << 29
-INT8_BLOCK = 32  # weights that share a scale
+INT8_ZERO = 128
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Frozen:
     """A tensor that never changes. It is in the bundle alone, and in no digest or snapshot.
 
     The trunk may read it, and the other graphs may take it as an input, after the tensors that move.
-    With `int8`, each block of a row is (codes - 128) * scale.
+    With `int8`, it is a matrix, and each weight is (code - INT8_ZERO) times the scales of its row and its column.
     """
 
     name: str
@@ -53,8 +53,11 @@ class Frozen:
         """The type and shape of each array that holds it, by its name in the bundle and in the trunk."""
         if not self.int8:
             return {f"frozen/{self.name}": ("float32", self.shape)}
-        blocks = self.shape[0], self.shape[-1] // INT8_BLOCK
-        return {f"codes/{self.name}": ("uint8", (*blocks, INT8_BLOCK)), f"scales/{self.name}": ("float32", blocks)}
+        return {
+            f"codes/{self.name}": ("uint8", self.shape[::-1]),
+            f"row-scales/{self.name}": ("float32", self.shape[:1]),
+            f"column-scales/{self.name}": ("float32", self.shape[1:]),
+        }
 
     @property
     def stored_bytes(self) -> int:

@@ -40,7 +40,7 @@ from .tracing.joint_graph import joint_graph
 from .tracing.pure_module import Loss, PureModel
 from .user_model import build
 
-_INT8_TRIAL_ROWS = 16
+_INT8_TRIAL_ROWS = 32
 
 
 @contextmanager

@@ -36,9 +36,13 @@ class TrunkGraph:
     def __init__(self, model: bytes, weights: Mapping[str, Array], threads: int = 1) -> None:
         options = _options(threads)
         options.enable_cpu_mem_arena = False
-        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+        # So the weights are held once. Packing them beforehand would save a tenth of the time, and hold them twice.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+        self._buffers = [array.reshape(-1).view("u1") for array in weights.values()]
         if weights:
-            options.add_external_initializers(list(weights), values)
+            sizes = list(map(len, self._buffers))
+            options.add_external_initializers_from_files_in_memory(list(weights), self._buffers, sizes)
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:

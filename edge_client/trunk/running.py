@@ -11,9 +11,7 @@ class Trunk:
     """It takes one row at a time, so it needs little memory, and a row's features never depend on other rows."""
 
     def __init__(self, bundle: Bundle, threads: int = 1) -> None:
-        read = (tensor for tensor in bundle.manifest.frozen if tensor.in_trunk)
-        weights = {name: array for tensor in read for name, array in bundle.stored(tensor).items()}
-        self._graph = TrunkGraph(bundle.graph("onnx", TRUNK), weights, threads)
+        self._graph = TrunkGraph(bundle.graph("onnx", TRUNK), bundle.trunk_weights(), threads)
 
     def __call__(self, x: Array) -> Array:
         """(n, features) from rows as the model takes them."""

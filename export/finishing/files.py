@@ -19,7 +19,7 @@ SUFFIXES = (".safetensors", ".onnx", ".pte")
 FORMAT = 1
 _MAX_GRAPH_WEIGHT_BYTES = 2_000_000_000  # protobuf and flatbuffers end at 2 GiB
 _TOLERANCE = 1e-3  # of the largest output
-_INT8_TOLERANCE = 0.1  # devices also round the inputs of int8 layers, and the files do not
+_INT8_TOLERANCE = 0.1  # for the module, which does not round the inputs of int8 layers as devices do
 
 
 def state_dict(trained: Predictor) -> dict[str, Array]:

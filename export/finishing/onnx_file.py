@@ -4,10 +4,9 @@ import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper
 
-from ...core.bundle import PREDICT
+from ...core.bundle import PREDICT, TRUNK, Bundle
 from ...edge_client.data.table import Array
 from ...edge_client.predict import Predictor
-from ..pretrained.storing import float_trunk
 
 
 def to_onnx(trained: Predictor, description: str) -> bytes:
@@ -21,7 +20,7 @@ def to_onnx(trained: Predictor, description: str) -> bytes:
     nodes: list[onnx.NodeProto] = []
     row_nodes, row_constants = list(inner.node), list(inner.initializer)
     if trained.bundle.manifest.features:
-        trunk = compose.add_prefix_graph(float_trunk(trained.bundle), "trunk/")
+        trunk = compose.add_prefix_graph(_trunk(trained.bundle), "trunk/")
         row_nodes[:0] = [*trunk.node, helper.make_node("Identity", [trunk.output[0].name], [one_row.name])]
         row_constants, one_row = [*trunk.initializer, *row_constants], trunk.input[0]
 
@@ -61,6 +60,16 @@ def to_onnx(trained: Predictor, description: str) -> bytes:
     )
     helper.set_model_props(model, {"edgemapo": description})
     return model.SerializeToString()
+
+
+def _trunk(bundle: Bundle) -> onnx.GraphProto:
+    """With its weights inside."""
+    graph = onnx.load_from_string(bundle.graph("onnx", TRUNK)).graph
+    arrays = bundle.trunk_weights()
+    for weights in graph.initializer:
+        if weights.name in arrays:
+            weights.CopyFrom(numpy_helper.from_array(arrays[weights.name], weights.name))
+    return graph
 
 
 def _batched(name: str, one_row: onnx.ValueInfoProto) -> onnx.ValueInfoProto:

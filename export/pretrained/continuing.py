@@ -47,6 +47,11 @@ def continued(module: nn.Module, rows: Rows, earlier: Predictor, *, source: str)
         for name in (head.weight, head.bias):  # a new class starts as the mean of the old, so it is never predicted
             mean = state[name].mean(axis=0)
             state[name] = np.stack([mean if place is None else state[name][place] for place in sources])
+    own = module.state_dict()
+    for name in own.keys() & {tensor.name for tensor in earlier.bundle.manifest.frozen if tensor.int8}:
+        exact = own[name].numpy()  # the module's, if the run only rounded them: rounding twice would add up
+        if exact.shape == state[name].shape and np.linalg.norm(exact - state[name]) < 0.1 * np.linalg.norm(exact):
+            state[name] = exact
     scaling = {name: getattr(old, name) for name in ("mean", "std", "target_mean", "target_std", "divided")}
     return Continued(
         module=loaded(module, state, fix=f"Give the model that {source} trained."),

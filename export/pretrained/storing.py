@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import torch
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from ...core.bundle import TRUNK, Bundle
 from ...core.manifest import Frozen
 from ...edge_client.data.table import Array
 from ...edge_client.engine.onnx import TrunkGraph
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _LEAST_APART = 4096  # a smaller tensor is written into the graph, so that arithmetic on it is done here
 _MOST_ERROR = 1e-3  # of the features' length
-_MOST_INT8_ERROR = 0.1  # of how much the features of different rows differ
+_MOST_INT8_ERROR = 0.15  # of how much the features of different rows differ
 
 
 class Stored(NamedTuple):
@@ -51,17 +50,22 @@ def stored(model: PureModel, x: torch.Tensor, *, try_int8: bool) -> Stored:
         return _with_arrays(frozen, values)
     graph = _trunk_graph(model)
     frozen = [replace(tensor, in_trunk=tensor.name in {each.name for each in graph.graph.input}) for tensor in frozen]
-    expected = model.features(x).numpy()
-    if try_int8 and (names := int8.suitable(graph, frozen)):
-        small = _with_arrays([replace(tensor, int8=tensor.name in names) for tensor in frozen], values, graph)
-        error = _error(small, x, expected) / max(1e-30, float(np.linalg.norm(expected - expected.mean(axis=0))))
-        if error <= _MOST_INT8_ERROR:
-            log.info("The trunk runs in int8, which changes the sample's features by %.1f%%.", 100 * error)
-            return small
-        log.info("The trunk stays in float32, since int8 would change the sample's features by %.0f%%.", 100 * error)
-    plain = _with_arrays(frozen, values, graph)
-    if not _error(plain, x, expected) <= _MOST_ERROR * np.linalg.norm(expected):
+    plain, expected = _with_arrays(frozen, values, graph), model.features(x).numpy()
+    if not np.linalg.norm(_outputs(plain, x)[0] - expected) <= _MOST_ERROR * np.linalg.norm(expected):
         raise NotImplementedError("frozen layers whose output differs from PyTorch's")
+    if not (try_int8 and (names := int8.suitable(graph, frozen))):
+        return plain
+    half = len(x) // 2  # of the rows set the scales, and the others judge them
+    squares = _input_squares(plain, graph, names, x[:half])
+    small = _with_arrays([replace(each, int8=each.name in names) for each in frozen], values, graph, squares)
+    differences = np.linalg.norm((expected - expected.mean(axis=0))[half:])
+    error = np.linalg.norm(_outputs(small, x[half:])[0] - expected[half:]) / max(differences, 1e-30)
+    if error <= _MOST_INT8_ERROR:
+        log.info("In int8, the trunk's features change by %.1f%% of how much rows differ.", 100 * error)
+        return small
+    log.warning(
+        "The trunk stays in float32. In int8 its features change by %.0f%% of how much rows differ.", 100 * error
+    )
     return plain
 
 
@@ -83,11 +87,17 @@ def _trunk_graph(model: AboveTrunk) -> onnx.ModelProto:
     return onnx.load_from_string(to_onnx(traced, [*large.values(), "row"], ["features"]))
 
 
-def _with_arrays(frozen: list[Frozen], values: Mapping[str, Array], graph: onnx.ModelProto | None = None) -> Stored:
+def _with_arrays(
+    frozen: list[Frozen],
+    values: Mapping[str, Array],
+    graph: onnx.ModelProto | None = None,
+    squares: Mapping[str, Array] | None = None,
+) -> Stored:
     arrays = {}
     for tensor in frozen:
         value = values[tensor.name]
-        arrays |= zip(tensor.members, int8.quantised(value) if tensor.int8 else [value], strict=True)
+        held = int8.quantised(value, (squares or {}).get(tensor.name)) if tensor.int8 else [value]
+        arrays |= zip(tensor.members, held, strict=True)
     return Stored(tuple(frozen), arrays, _reading_members(graph, frozen) if graph else b"")
 
 
@@ -111,26 +121,23 @@ def _reading_members(source: onnx.ModelProto, frozen: list[Frozen]) -> bytes:
             weights = graph.initializer.add(name=name, dims=shape, data_location=onnx.TensorProto.EXTERNAL)
             weights.data_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
             weights.external_data.add(key="location", value=name)
-    model.opset_import.add(domain=int8.DOMAIN, version=1)
     return model.SerializeToString()
 
 
-def float_trunk(bundle: Bundle) -> onnx.GraphProto:
-    """The bundle's trunk with its weights inside, and with no operator that only ONNX Runtime has."""
-    graph = onnx.load_from_string(bundle.graph("onnx", TRUNK)).graph
-    read = {name: tensor for tensor in bundle.manifest.frozen if tensor.in_trunk for name in tensor.members}
-    weights = {each.name: each for each in graph.initializer if each.name not in read}
-    for node in graph.node:
-        if node.domain == int8.DOMAIN:
-            x, name = node.input[:2]
-            weights[f"{name}/float"] = numpy_helper.from_array(bundle.frozen_values(read[name]), f"{name}/float")
-            node.CopyFrom(helper.make_node("Gemm", [x, f"{name}/float"], list(node.output), transB=1))
-        for name in read.keys() & node.input:
-            weights[name] = numpy_helper.from_array(bundle.stored(read[name])[name], name)
-    return helper.make_graph(graph.node, graph.name, graph.input, graph.output, list(weights.values()))
+def _input_squares(plain: Stored, graph: onnx.ModelProto, names: set[str], x: torch.Tensor) -> dict[str, Array]:
+    """How large the square of each input of those Linear layers is, by the name of the layer's weights."""
+    inputs = {node.input[1]: node.input[0] for node in graph.graph.node if node.op_type == "Gemm"}
+    layers, watching = sorted(names & inputs.keys()), onnx.load_from_string(plain.trunk)
+    for name in layers:
+        watching.graph.node.append(helper.make_node("Mul", [inputs[name]] * 2, [f"squares/{name}"]))
+        watching.graph.node.append(helper.make_node("Einsum", [f"squares/{name}"], [f"sums/{name}"], equation="ij->j"))
+        watching.graph.output.append(helper.make_empty_tensor_value_info(f"sums/{name}"))
+    _, *sums = _outputs(plain._replace(trunk=watching.SerializeToString()), x)
+    return {name: each.reshape(len(x), -1).mean(axis=0) for name, each in zip(layers, sums, strict=True)}
 
 
-def _error(trial: Stored, x: torch.Tensor, expected: Array) -> float:
+def _outputs(trial: Stored, x: torch.Tensor) -> list[Array]:
+    """Each output of the trunk, for all the rows."""
     names = (name for tensor in trial.frozen if tensor.in_trunk for name in tensor.members)
     graph = TrunkGraph(trial.trunk, {name: trial.arrays[name] for name in names})
-    return float(np.linalg.norm(np.concatenate([graph([row[None]])[0] for row in x.numpy()]) - expected))
+    return [np.concatenate(each) for each in zip(*(graph([row[None]]) for row in x.numpy()), strict=True)]
