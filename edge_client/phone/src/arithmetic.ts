@@ -8,7 +8,7 @@ import { BITS, type Coding, type Entry, fromPeer, PeerError } from "./protocol/m
 export interface Block {
   size: number;
   s: number;
-  a: "sign" | "gaussian" | "one";
+  a: "sign" | "gaussian" | "one" | "identity";
   role: "trained" | "statistics" | "frozen";
   scale: number;
   rank?: number; // absent from a bundle of format 1
@@ -23,10 +23,13 @@ export interface Part {
   b: number;
 }
 
+export const FEWEST_STATISTICS_ROWS = 10; // as in core/method/layout.py
 const DEFLATED = 0x80;
 
 const productsOf = (block: Block): number => block.rank || 1;
 const sizeOfA = (block: Block): number => productsOf(block) * block.s;
+/** The squared length of one vector of A. */
+export const aSquared = (block: Block): number => (block.a === "identity" ? 1 : block.s);
 
 export function partsOf(layout: { blocks: Block[] }): Part[] {
   const at = { weights: 0, a: 0, b: 0 };
@@ -66,6 +69,10 @@ export function expand(parts: Part[], seed: number, draw: number): Float32Array 
   const a = Float32Array.from(stream, (byte) => 1 - 2 * (byte & 1));
   for (const { block, a: at } of parts) {
     if (block.a === "one") a.fill(1, at, at + sizeOfA(block));
+    if (block.a === "identity") {
+      a.fill(0, at, at + sizeOfA(block));
+      for (let i = 0; i < block.s; i++) a[at + i * (block.s + 1)] = 1;
+    }
     if (block.a !== "gaussian") continue;
     gaussian ??= new Float32Array(256).map((_, i) => Math.round(quantile((i + 0.5) / 256) * 4096) / 4096);
     for (let i = at; i < at + sizeOfA(block); i++) a[i] = gaussian[stream[i]];

@@ -30,6 +30,8 @@ export interface RowsForm {
   spans: Span[];
   target_spans: Span[];
   numbered: boolean;
+  /** If the model has named inputs, a row holds each in turn, flat. */
+  inputs?: unknown[];
 }
 
 export const product = (shape: readonly number[]): number => shape.reduce((total, each) => total * each, 1);

@@ -7,19 +7,33 @@ import type { FromWorker, Rows, Status } from "./contract";
 import { Model, rowsWhere } from "./model";
 import { type Obstacle, obstacle } from "./obstacle";
 import { Channel, MAX_PAYLOAD_BYTES } from "./protocol/channel";
-import { encodeMessage, type Message, PeerError, PHASE, type Stamp } from "./protocol/messages";
+import { encodeMessage, type Message, PeerError, PHASE, type Stamp, type Training } from "./protocol/messages";
 
 type Announcement = Message<"Announcement">;
 type Invitation = Message<"Invitation">;
 
 const SAVE_MS = 5000;
+const PAUSE_EVERY_MS = 200;
 const LEAST_BATTERY_PERCENT = 20;
+
+class ConsentWithdrawn extends Error {}
 
 const compare = (a: Stamp, b: Stamp): number =>
   a.run - b.run || a.attempt - b.attempt || a.round - b.round || a.phase - b.phase;
 
 // With its storage full, a phone trains from memory, and fetches again after a reload.
 const keep = (key: string, value: unknown): Promise<void> => set(key, value).catch(console.warn);
+
+async function learnt(model: Model, rows: Rows, seed: number, training: Training) {
+  const { b, ...figures } = await model.train(rows, seed, training);
+  return { ...figures, vectors: { b: encode(b, model.parts, training.coding) } };
+}
+
+async function summed(model: Model, rows: Rows) {
+  if (!model.manifest.head) throw new PeerError("the invitation asks for sums, and the model has no head to solve");
+  const { sums, ...figures } = await model.sumForHead(rows, model.manifest.head);
+  return { ...figures, vectors: { sums: bytesOf(sums) } };
+}
 
 export class Device {
   readonly boot = crypto.getRandomValues(new Uint32Array(1))[0];
@@ -36,6 +50,7 @@ export class Device {
   private answer: Uint8Array | null = null;
   private counted = { up: 0, down: 0, catchUp: 0 };
   private savedAt = 0;
+  private pausedAt = 0;
   private readonly tell: (message: FromWorker) => void;
 
   constructor(publish: (payload: Uint8Array) => void, tell: (message: FromWorker) => void) {
@@ -84,6 +99,7 @@ export class Device {
         if (message?.kind === "Poll") this.report(message.stamp);
       });
     } catch (error) {
+      if (error instanceof ConsentWithdrawn) return this.report();
       if (!(error instanceof PeerError)) throw error;
       console.warn(`Refused a message from the aggregator: ${error.message}.`);
     }
@@ -101,7 +117,7 @@ export class Device {
       const open = async (bundle: Uint8Array | null | undefined): Promise<boolean> => {
         const actual = bundle && new Uint8Array(await crypto.subtle.digest("SHA-256", bundle as BufferSource));
         if (!bundle || !actual || bytesToHex(actual) !== sha256) return false;
-        await this.open(new Model(bundle, run.layout));
+        await this.open(await Model.open(bundle, run.layout, () => this.pause()));
         this.status.loadMs = performance.now() - started;
         return true;
       };
@@ -119,11 +135,18 @@ export class Device {
     const saved = await get<{ format: number; run: number; round: number; weights: Float32Array }>("model");
     const resumes = saved?.format === 1 && saved.run === this.run?.run;
     if (resumes) model.weights.set(saved.weights);
-    await model.load();
     this.model = model;
     this.channel.largestBytes = 4 * sizeOfB(model.parts) + 4 * MAX_PAYLOAD_BYTES;
     Object.assign(this.status, { round: resumes ? saved.round : 0, digest: await digest(model.weights) });
     this.tell({ type: "model", name: model.manifest.name, rows: model.manifest.rows });
+  }
+
+  /** Work can take minutes. Meanwhile the broker must get its pings, and the owner must be able to stop it. */
+  private async pause(): Promise<void> {
+    if (performance.now() - this.pausedAt < PAUSE_EVERY_MS) return;
+    await new Promise((resume) => setTimeout(resume));
+    if (!this.owner.consent) throw new ConsentWithdrawn();
+    this.pausedAt = performance.now();
   }
 
   private async invited(invitation: Invitation): Promise<void> {
@@ -189,8 +212,9 @@ export class Device {
       return encodeMessage("Score", { stamp, usage: usage(), ...score });
     }
     if (!training || training.steps < 1) throw new PeerError("the invitation asks for nothing that we know");
-    const { b, ...trained } = await model.train(rows, seed, training);
-    const vectors = { b: encode(b, model.parts, training.coding) };
+    const { vectors, ...trained } = await (training.head_sums
+      ? summed(model, rows)
+      : learnt(model, rows, seed, training));
     Object.assign(status, { loss: trained.loss, roundMs: performance.now() - started });
     return encodeMessage("Update", { stamp, usage: usage(), ...trained, steps: training.steps, vectors });
   }

@@ -1,9 +1,22 @@
 // A bundle's graphs on onnxruntime-web: local training, scoring and prediction, as edge_client/trainer.py has them.
 
-import { unzipSync } from "fflate";
 import { env, InferenceSession, Tensor } from "onnxruntime-web/wasm";
-import { type Block, decode, expand, type Part, partsOf, project, sizeOfB, sum, trainedOf } from "./arithmetic";
-import { product, type Rows, type RowsForm } from "./contract";
+import {
+  aSquared,
+  decode,
+  expand,
+  FEWEST_STATISTICS_ROWS,
+  type Part,
+  partsOf,
+  project,
+  sizeOfB,
+  sum,
+  trainedOf,
+} from "./arithmetic";
+import { type Manifest, membersOf, readManifest, unzipped } from "./bundle";
+import { product, type Rows } from "./contract";
+import { HeadSums } from "./pretrained/head-sums";
+import { Trunk } from "./pretrained/trunk";
 import type { Training } from "./protocol/messages";
 import { Whitener } from "./whitening";
 
@@ -11,26 +24,7 @@ declare const WASM_URL: string;
 env.wasm.wasmPaths = { wasm: WASM_URL };
 env.wasm.numThreads = 1; // threads have run iPhones out of memory
 
-const FEWEST_STATISTICS_ROWS = 10; // as in core/method/layout.py
-
-interface Manifest {
-  format: number;
-  name: string;
-  rows: RowsForm;
-  batch_rows: number;
-  slices: number;
-  noise_size: number;
-  tensors: { shape: number[] }[];
-  layouts: Record<string, { blocks: Block[]; whitened?: boolean }>;
-  class_shares?: number[];
-}
-
-/** What a bundle of format 1 leaves unsaid, as in core/bundle.py. */
-function inferred({ name, rows }: Manifest): Partial<RowsForm> {
-  const pixels = !rows.columns && [...rows.mean, ...rows.std].every((each) => each >= 0 && each <= 1);
-  const numbered = ["motion", "cifar-cnn", "resnet18", "shakespeare-lstm", "transformer"].includes(name);
-  return { divided: pixels ? "uint8" : "none", spans: [], target_spans: [], numbered };
-}
+const MOST_SUMMED_ROWS = 10_000; // as in edge_client/trainer.py
 
 const floats = (values: Float32Array, shape = [values.length]): Tensor => new Tensor("float32", values, shape);
 const integers = (values: Float32Array, shape: number[]): Tensor =>
@@ -39,9 +33,11 @@ const integers = (values: Float32Array, shape: number[]): Tensor =>
 export const rowsWhere = (rows: Rows, heldOut: number): number[] =>
   [...rows.heldOut.keys()].filter((row) => rows.heldOut[row] === heldOut);
 
+const rowOf = (values: Float32Array, row: number, size: number) => values.subarray(row * size, (row + 1) * size);
+
 function gathered(values: Float32Array, rows: number[], size: number): Float32Array {
   const batch = new Float32Array(rows.length * size);
-  for (const [index, row] of rows.entries()) batch.set(values.subarray(row * size, (row + 1) * size), index * size);
+  for (const [index, row] of rows.entries()) batch.set(rowOf(values, row, size), index * size);
   return batch;
 }
 
@@ -56,47 +52,65 @@ function* batches(rows: number[], size: number): Generator<number[], never> {
 }
 
 export class Model {
-  readonly manifest: Manifest;
   readonly parts: Part[];
   readonly weights: Float32Array;
-  private readonly members: Record<string, Uint8Array>;
+  trunk: Trunk | null = null;
+  /** The first inputs of every graph but the trunk: views of the weights, then frozen tensors. */
+  private readonly tensors: Tensor[] = [];
+  private readonly graphs: Record<string, Uint8Array>;
   private readonly sessions = new Map<string, InferenceSession>();
-  private readonly layout: string;
 
-  constructor(bundle: Uint8Array, layout: string) {
-    const wanted = ["manifest.json", "weights.f32", `onnx/${layout}`, "onnx/inference", "onnx/predict"];
-    const { "weights.f32": weights, ...members } = unzipSync(bundle, { filter: (file) => wanted.includes(file.name) });
-    this.members = members;
-    this.manifest = JSON.parse(new TextDecoder().decode(members["manifest.json"]));
-    if (this.manifest.format > 2) throw new Error("The bundle has a newer format. Reload this page.");
-    if (this.manifest.format === 1) Object.assign(this.manifest.rows, inferred(this.manifest));
-    this.weights = new Float32Array(weights.slice().buffer);
-    this.parts = partsOf(this.manifest.layouts[layout]);
-    this.layout = layout;
+  private constructor(
+    bundle: Uint8Array,
+    readonly manifest: Manifest,
+    private readonly layout: string,
+    private readonly pause: () => Promise<void>,
+  ) {
+    const inputs = manifest.frozen.filter((tensor) => tensor.is_input);
+    const stored = unzipped(bundle, ["weights.f32", ...inputs.flatMap(membersOf)]);
+    const values = (member: string) => new Float32Array(stored[member].slice().buffer);
+    this.graphs = unzipped(bundle, [`onnx/${layout}`, "onnx/inference", "onnx/predict"]);
+    this.parts = partsOf(manifest.layouts[layout]);
+    this.weights = values("weights.f32");
+    let at = 0;
+    for (const { shape } of manifest.tensors) {
+      this.tensors.push(floats(this.weights.subarray(at, at + product(shape)), shape));
+      at += product(shape);
+    }
+    for (const tensor of inputs) this.tensors.push(floats(values(membersOf(tensor)[0]), tensor.shape));
   }
 
-  async load(graph = this.layout): Promise<InferenceSession> {
+  /** `pause` is awaited often while training, scoring or summing, and may throw to stop them. */
+  static async open(bundle: Uint8Array, layout: string, pause: () => Promise<void>): Promise<Model> {
+    const model = new Model(bundle, readManifest(bundle), layout, pause);
+    await model.session(layout);
+    if (model.manifest.features) {
+      const read = model.manifest.frozen.filter((tensor) => tensor.in_trunk).flatMap(membersOf);
+      const { "onnx/trunk": graph, ...weights } = unzipped(bundle, ["onnx/trunk", ...read]);
+      model.trunk = await Trunk.open(graph, weights);
+    }
+    return model;
+  }
+
+  private async session(graph: string): Promise<InferenceSession> {
     const options = { graphOptimizationLevel: "disabled", enableMemPattern: false } as const;
-    const session = this.sessions.get(graph) ?? (await InferenceSession.create(this.members[`onnx/${graph}`], options));
+    const session = this.sessions.get(graph) ?? (await InferenceSession.create(this.graphs[`onnx/${graph}`], options));
     this.sessions.set(graph, session);
     return session;
   }
 
   async close(): Promise<void> {
     for (const session of this.sessions.values()) await session.release();
+    await this.trunk?.close();
   }
 
   private async run(graph: string, inputs: Record<string, Tensor>): Promise<Record<string, Float32Array>> {
-    let at = 0;
-    for (const [index, { shape }] of this.manifest.tensors.entries()) {
-      inputs[`w${index}`] = floats(this.weights.subarray(at, at + product(shape)), shape);
-      at += product(shape);
-    }
-    const outputs = Object.entries(await (await this.load(graph)).run(inputs));
+    for (const [index, tensor] of this.tensors.entries()) inputs[`w${index}`] = tensor;
+    const outputs = Object.entries(await (await this.session(graph)).run(inputs));
     return Object.fromEntries(outputs.map(([name, tensor]) => [name, tensor.data as Float32Array]));
   }
 
-  private input(x: Float32Array): Tensor {
+  private scaled(x: Float32Array): Tensor {
     const { shape, dtype, mean, std, features_last } = this.manifest.rows;
     const dims = [x.length / product(shape), ...shape];
     if (dtype === "int64") return integers(x, dims);
@@ -105,8 +119,20 @@ export class Model {
     return floats(mean.length ? x.map((value, i) => (value - mean[feature(i)]) / std[feature(i)] || 0) : x, dims);
   }
 
+  /** The x of every graph but the trunk, from raw rows. */
+  private async input(x: Float32Array, pause?: () => Promise<void>): Promise<Tensor> {
+    if (!this.trunk) return this.scaled(x);
+    const [size, width] = [product(this.manifest.rows.shape), this.manifest.features];
+    const features = new Float32Array((x.length / size) * width);
+    for (let row = 0; row < x.length / size; row++) {
+      await pause?.();
+      features.set(await this.trunk.features(rowOf(x, row, size), (raw) => this.scaled(raw)), row * width);
+    }
+    return floats(features, [x.length / size, width]);
+  }
+
   /** `rows` in the graph's batches. A short one is filled with repeats, which `count` leaves out. */
-  private *slices(data: Rows, rows: number[]): Generator<{ count: number; x: Tensor; y: Tensor }> {
+  private async *slices(data: Rows, rows: number[]): AsyncGenerator<{ count: number; x: Tensor; y: Tensor }> {
     const { shape, classes, target_shape, target_mean: mean, target_std: std } = this.manifest.rows;
     const size = this.manifest.batch_rows / this.manifest.slices;
     for (let first = 0; first < rows.length; first += size) {
@@ -114,7 +140,8 @@ export class Model {
       const filled = Array.from({ length: size }, (_, index) => own[index % own.length]);
       const raw = gathered(data.y, filled, product(target_shape));
       const y = mean.length ? raw.map((value, i) => (value - mean[i % mean.length]) / std[i % mean.length]) : raw;
-      const x = this.input(gathered(data.x, filled, product(shape)));
+      await this.pause();
+      const x = await this.input(gathered(data.x, filled, product(shape)), this.pause);
       yield { count: own.length, x, y: (classes.length ? integers : floats)(y, [size, ...target_shape]) };
     }
   }
@@ -151,27 +178,27 @@ export class Model {
       : null;
     const drawn = batches(rows, Math.min(rows.length, this.manifest.batch_rows));
     const [trained, seen] = [sizeOfB(trainedOf(this.parts)), new Set<string>()];
-    const rowSize = product(this.manifest.rows.shape);
     for (let index = 0; index < steps + Number(exactLoss); index++) {
       const [batch, step] = [drawn.next().value, new Float32Array(b.length)];
       losses.push(0);
-      for (const { count, x, y } of this.slices(data, batch)) {
+      for await (const { count, x, y } of this.slices(data, batch)) {
         const mask = floats(new Float32Array(x.dims[0]).fill(1, 0, count));
         const noise = floats(new Float32Array(this.manifest.noise_size || 1).map(Math.random));
         const { loss, gradient, ...moments } = await this.run(this.layout, { ...fixed, x, y, mask, noise });
         whitener?.observe(moments, count / batch.length);
         losses[index] += (loss[0] * count) / batch.length;
         for (let j = 0; j < b.length; j++) step[j] += (gradient[j] * count) / batch.length;
+        // Rows are told apart by content, since a stuck sensor repeats one row.
+        for (let row = 0; row < count && index < steps && trained < b.length; row++) {
+          if (seen.size < FEWEST_STATISTICS_ROWS)
+            seen.add(rowOf(x.data as Float32Array, row, x.size / x.dims[0]).join());
+        }
       }
       if (index === steps) break;
-      for (const row of batch) {
-        // Rows are told apart by content, since a stuck sensor repeats one row.
-        if (trained < b.length && seen.size < FEWEST_STATISTICS_ROWS) seen.add(gathered(data.x, [row], rowSize).join());
-      }
       for (const { block, b: at, k } of trainedOf(this.parts)) {
         const factor = whitener ? 1 : rate * block.scale;
         for (let j = at; j < at + k; j++) {
-          step[j] = factor * (step[j] + (proximal + decay) * block.s * b[j] + decay * (projected?.[j] ?? 0));
+          step[j] = factor * (step[j] + (proximal + decay) * aSquared(block) * b[j] + decay * (projected?.[j] ?? 0));
         }
       }
       whitener?.step(step, losses[index], rate);
@@ -180,7 +207,7 @@ export class Model {
         for (let j = at; j < at + k; j++) {
           step[j] = velocity[j] = momentum * velocity[j] + step[j];
           if (guide) step[j] -= alpha * (step[j] + guide[j]);
-          squares += block.s * step[j] ** 2;
+          squares += aSquared(block) * step[j] ** 2;
         }
       }
       const factor = clip ? Math.min(1, clip / Math.sqrt(squares)) : 1;
@@ -196,7 +223,7 @@ export class Model {
     const rows = rowsWhere(data, 1);
     const tallies = classes.map((_, label) => ({ label, actual: 0, predicted: 0, correct: 0 }));
     let loss = 0;
-    for (const { count, x, y } of this.slices(data, rows)) {
+    for await (const { count, x, y } of this.slices(data, rows)) {
       const { losses, output } = await this.run("inference", { x, y });
       loss += sum(losses.subarray(0, count)) / rows.length;
       for (let i = 0; output.length === y.size * classes.length && i < count * product(target_shape); i++) {
@@ -210,9 +237,22 @@ export class Model {
     return { rows: rows.length, loss, tallies: tallies.filter((tally) => tally.actual || tally.predicted) };
   }
 
+  async sumForHead(data: Rows, head: { weight: number }) {
+    const [all, inputs] = [rowsWhere(data, 0), this.manifest.tensors[head.weight].shape[1]];
+    const rows = all.filter((_, place) => place % Math.ceil(all.length / MOST_SUMMED_ROWS) === 0);
+    const sums = new HeadSums(this.manifest.rows.classes.length, inputs);
+    let loss = 0;
+    for await (const { count, x, y } of this.slices(data, rows)) {
+      const { losses, head_input: z } = await this.run("inference", { x, y });
+      loss += sum(losses.subarray(0, count)) / rows.length;
+      for (let row = 0; row < count; row++) sums.add(rowOf(z, row, inputs), Number(y.data[row]));
+    }
+    return { sums: sums.vector(), rows: all.length, loss, loss_before: loss };
+  }
+
   async predict(x: Float32Array): Promise<Float32Array> {
     const { target_mean: mean, target_std: std } = this.manifest.rows;
-    const { output } = await this.run("predict", { x: this.input(x) });
+    const { output } = await this.run("predict", { x: await this.input(x) });
     return mean.length ? output.map((value, i) => value * std[i % std.length] + mean[i % mean.length]) : output;
   }
 

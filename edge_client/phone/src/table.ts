@@ -42,8 +42,9 @@ function inputs(x: Column, { dtype, tokens, divided }: RowsForm): Float32Array {
   return values;
 }
 
-function targets(y: Column, { classes, target_shape, dtype, tokens, numbered }: RowsForm): Float32Array {
-  const areTokens = target_shape.length || (dtype === "int64" && (tokens ?? classes.length) === classes.length);
+function targets(y: Column, { classes, target_shape, dtype, tokens, numbered, inputs }: RowsForm): Float32Array {
+  const isNextToken = dtype === "int64" && !inputs?.length && (tokens ?? classes.length) === classes.length;
+  const areTokens = target_shape.length || isNextToken;
   if (!classes.length || (areTokens && !isText(y))) return numbers("y", y, { below: classes.length });
   const known = new Map(classes.map((name, place) => [name.toLowerCase(), place]));
   const isNumber = (text: string) => /^\d+$/.test(text);

@@ -10,6 +10,7 @@ const HEARTBEAT_MS = 60_000;
 const REFUSALS = [4, 5]; // a CONNACK's codes for a bad credential
 
 let [client, upTopic, sentAt, heard] = [null as MqttClient | null, "", 0, false];
+let newestRow: Float32Array | undefined;
 let queue: Promise<unknown> = Promise.resolve();
 
 const tell = (message: FromWorker): void => postMessage(message);
@@ -69,18 +70,22 @@ function connect({ url, name, password, prefix }: Extract<ToWorker, { type: "sta
   own.on("close", () => refusals < 3 && link("connecting"));
 }
 
-self.onmessage = ({ data: message }: MessageEvent<ToWorker>) =>
+self.onmessage = ({ data: message }: MessageEvent<ToWorker>) => {
+  // These two do not wait for their turn: long work stops without consent, and predictions must not pile up behind it.
+  if (message.type === "consent") device.owner.consent = message.given;
+  if (message.type === "predict") newestRow = message.x;
   inTurn(async () => {
     const before = device.obstacle()?.text;
     if (message.type === "start") connect(message);
-    if (message.type === "consent") device.owner.consent = message.given;
     if (message.type === "battery") device.owner.batteryPercent = message.percent;
     if (message.type === "rows") Object.assign(device.owner, { rows: message.rows, failure: "" });
-    if (message.type === "predict" && device.model) {
+    if (message.type === "rows" && !message.rows) device.model?.trunk?.forget();
+    if (message.type === "predict" && message.x === newestRow && device.model) {
       tell({ type: "prediction", output: await device.model.predict(message.x) });
     }
-    if (message.type === "wake" || message.type === "rows" || before !== device.obstacle()?.text) device.greet();
+    if (["wake", "rows", "consent"].includes(message.type) || before !== device.obstacle()?.text) device.greet();
   });
+};
 
 setInterval(
   () =>

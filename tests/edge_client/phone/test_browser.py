@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+import edgemapo
 from edgemapo.aggregator.brokers.embedded import free_port
 from edgemapo.aggregator.fleet import init
 from edgemapo.aggregator.phones.invitations import invite
@@ -18,6 +19,7 @@ from support.browsers import HOST, chromium, firefox
 from support.conversation import digests
 from support.fleets import enrolled_kit, kit_client
 from support.paths import ROOT
+from support.pretrained import frozen_model
 from support.processes import program, progress, until
 from support.proxy import Proxy
 from support.task import blobs
@@ -60,8 +62,8 @@ class Scene:
         self.site = configure(self.fleet, port=free_port(), hosts=[HOST])
         self.proxy = stack.enter_context(Proxy(self.site.port))
 
-    def serve(self, bundle, rounds=ENDLESS, devices=1):
-        places = ["--fleet", self.fleet.folder, "--out", self.run]
+    def serve(self, bundle, rounds=ENDLESS, devices=1, *options):
+        places = ["--fleet", self.fleet.folder, "--out", self.run, *options]
         process = self.processes.start("serve", bundle, *places, f"--rounds={rounds}", f"--min-devices={devices}")
         until(lambda: listening(self.site.port))
         return process
@@ -130,6 +132,30 @@ def test_a_browser_and_a_python_device_end_with_one_digest(engine, scene, bundle
     assert phone["loss"] == pytest.approx(ann["loss"], rel=1e-3)
     assert phone["peak_rss_bytes"] is None and 0 < phone["bytes_up"] < scene.proxy.bytes["up"]
     assert (page.inner_text("#memory") == "unknown") == (engine is firefox)
+
+
+@pytest.mark.parametrize("engine", [chromium, firefox])
+def test_a_browser_and_a_python_device_solve_and_train_a_head_on_an_int8_trunk(engine, scene, processes):
+    table = blobs()
+    bundle = edgemapo.export_model(frozen_model(), scene.folder / "frozen.bundle", data=table, sweep=[])
+    assert bundle.manifest.head and any(tensor.int8 for tensor in bundle.manifest.frozen)
+    # Both are scored on every class, and only the phone trains on the last.
+    for name, kept in (("ann", table.is_test | (table.y < 2)), ("phone", table.is_test | (table.y > 0))):
+        np.savez(scene.folder / f"{name}.npz", x=table.x[kept], y=table.y[kept], is_test=table.is_test[kept])
+    processes.start(*kit_client(enrolled_kit(scene.fleet, "ann", scene.folder, scene.folder / "ann.npz")))
+    aggregator = scene.serve(bundle.path, 6, 2, "--evaluate-every=1")
+    page = scene.join(engine)
+    page.set_input_files("#file", scene.folder / "phone.npz")
+    shows(page, "#rows", "150 held out.")
+    page.click("#consent")
+    assert aggregator.wait(120) == 0
+    result = report(scene.run)
+    assert result["devices"].keys() == {"ann", "phone"} and digests(result) == {result["model_digest"]}
+    assert len(result["history"]) == 6 and min(each["accuracy"] for each in result["history"]) > 0.85
+    ann, phone = result["devices"]["ann"], result["devices"]["phone"]
+    assert phone["updates"] == 6 and phone["loss"] == pytest.approx(ann["loss"], rel=0.05)
+    shows(page, "#digest", result["model_digest"])
+    shows(page, "#prediction", r"Row \d+, labelled (\d): \1 \(\d+%\)")
 
 
 def test_a_phone_whose_storage_is_full_trains_from_memory(scene, bundle):

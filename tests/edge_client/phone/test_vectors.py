@@ -52,10 +52,10 @@ def altered_messages():
 
 
 class Workspace:
-    """A real state folder and trainer, on the rows of the vectors' run."""
+    """A real state folder and trainer, on the rows of one of the vectors' runs."""
 
-    def __init__(self, state):
-        self.state, self.model = state, None
+    def __init__(self, state, run):
+        self.state, self.run, self.model = state, run, None
         self.begin_download, self.end_download = state.begin_download, state.end_download
 
     def join(self, run):
@@ -63,7 +63,8 @@ class Workspace:
         return self.model and (self.model, Trainer(self.model.bundle, run.layout, self.model.weights))
 
     def dataset(self, rows):
-        return prepare(Table(np.float32(RUN["x"]), np.array(RUN["y"]), is_test=np.zeros(len(RUN["y"]), bool)), rows)
+        x, y = np.float32(self.run["x"]), np.array(self.run["y"])
+        return prepare(Table(x, y, is_test=np.zeros(len(y), bool)), rows)
 
     def usage(self):
         return messages.Usage(bytes_up=0, bytes_down=0)
@@ -109,6 +110,12 @@ class PythonClient:
     def whitened_trainings(self, case):
         return self._reaction(case["invitation"], VECTORS["whitened_run"])
 
+    def pretrained_trainings(self, case):
+        run = VECTORS["pretrained_run"]
+        return self._reaction(case["invitation"], run | {key: np.array(run[key])[case["rows"]] for key in "xy"})
+
+    head_sums = pretrained_trainings
+
     def refusals(self, case):
         return self._reaction(case["hex"])
 
@@ -122,7 +129,7 @@ class PythonClient:
     def _reaction(self, payload, run=RUN):
         """A device that has joined the vectors' run is given `payload`."""
         with TemporaryDirectory() as folder, closing(StateFolder(Path(folder))) as state:
-            sent, workspace = [], Workspace(state)
+            sent, workspace = [], Workspace(state, RUN | run)
             client = device.Device("ann", boot=1, workspace=workspace, publish=sent.append)
             client.receive(bytes.fromhex(run["announcement"]), now=0)
             chunk = messages.Chunk(messages.decode(sent[0]).name, offset=0, data=base64.b64decode(run["bundle"]))
@@ -184,13 +191,23 @@ def test_other_spellings_are_read(answered):
         assert answer == {"kind": case["kind"], "fields": case["fields"]}, case["what"]
 
 
-@pytest.mark.parametrize("name", ["trainings", "whitened_trainings"])
+@pytest.mark.parametrize("name", ["trainings", "whitened_trainings", "pretrained_trainings"])
 def test_an_invitation_to_train_is_answered(name, answered):
     for case, reaction in answered(name):
         (update,) = (messages.decode(bytes.fromhex(each)) for each in reaction["sent"])
         assert not reaction["refused"]
         assert np.frombuffer(update.vectors["b"], "<f4", offset=1) == pytest.approx(case["b"], abs=1e-5), case["what"]
         assert [update.loss, update.loss_before] == pytest.approx([case["loss"], case["loss_before"]], abs=1e-5)
+
+
+def test_an_invitation_to_sum_is_answered(answered):
+    for case, reaction in answered("head_sums"):
+        (update,) = (messages.decode(bytes.fromhex(each)) for each in reaction["sent"])
+        assert update.vectors.keys() == {"sums"} and (update.rows, update.steps) == (len(case["rows"]), 1)
+        sums = np.frombuffer(update.vectors["sums"], "<f4")
+        assert sums == pytest.approx(case["sums"], abs=1e-5, rel=1e-5), case["what"]
+        assert ((sums == 0) == (np.array(case["sums"]) == 0)).all(), case["what"]
+        assert update.loss == update.loss_before == pytest.approx(case["loss"], abs=1e-5)
 
 
 def test_bad_messages_are_refused_and_not_answered(answered):

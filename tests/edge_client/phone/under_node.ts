@@ -33,6 +33,11 @@ async function reaction(payload, run = vectors.run) {
   return { sent, refused, round: device.status.round };
 }
 
+function pretrainedRun({ rows }) {
+  const run = vectors.pretrained_run;
+  return { ...run, x: rows.map((row) => run.x[row]), y: rows.map((row) => run.y[row]) };
+}
+
 function decoded(each) {
   try {
     const { kind, ...fields } = decodeMessage(bytes(each.hex));
@@ -59,6 +64,8 @@ const answers = {
   other_spellings: decoded,
   trainings: (each) => reaction(each.invitation),
   whitened_trainings: (each) => reaction(each.invitation, vectors.whitened_run),
+  pretrained_trainings: (each) => reaction(each.invitation, pretrainedRun(each)),
+  head_sums: (each) => reaction(each.invitation, pretrainedRun(each)),
   refusals: (each) => reaction(each.hex),
   altered: (each) => decoded(each) !== null,
 };

@@ -44,6 +44,7 @@ const training = record({
   guide: optional(bytes, new Uint8Array()),
   momentum: optional(float, 0),
   weight_decay: optional(float, 0),
+  head_sums: optional(flag, false),
 });
 const span = record({
   wall_us: integer,
