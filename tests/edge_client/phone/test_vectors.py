@@ -231,6 +231,17 @@ def test_the_text_of_a_failure_stays_on_the_page(page_answers):
     assert messages.decode(sent).obstacle == messages.Notice("page failed")
 
 
+@pytest.mark.slow
+def test_the_page_runs_its_trunk_once_a_row(page_answers):
+    assert page_answers["trunk_runs"] == len(VECTORS["head_sums"][0]["rows"])
+
+
+@pytest.mark.slow
+def test_withdrawing_consent_stops_work_that_has_begun(page_answers):
+    (status,) = (messages.decode(bytes.fromhex(each)) for each in page_answers["withdrawn"]["sent"])
+    assert status.obstacle == messages.Notice("no consent")
+
+
 def test_the_vectors_cover_every_coding_and_kind_of_message():
     assert {int(case["hex"][:2], 16) for case in VECTORS["codings"]} >= {*codec.BITS, 0x80 | 8, 0x80 | 32}
     assert {case["coding"]["bits"] for case in VECTORS["encodings"]} == set(codec.BITS)

@@ -12,8 +12,8 @@ globalThis.fetch = async () => new Response(readFileSync(wasmFile), { headers: {
 const bytes = (text, encoding = "hex") => Uint8Array.from(Buffer.from(text, encoding));
 const hex = (array) => Buffer.from(array.buffer, array.byteOffset, array.byteLength).toString("hex");
 
-/** A device that has joined the vectors' run is given `payload`. */
-async function reaction(payload, run = vectors.run) {
+/** A device that has joined the vectors' run is given `payload`, by `give`. */
+async function reaction(payload, run = vectors.run, give = (device, message) => device.receive(message)) {
   const { announcement, bundle, x, y } = { ...vectors.run, ...run };
   const sent = [];
   const device = new Device(
@@ -28,7 +28,7 @@ async function reaction(payload, run = vectors.run) {
   let refused = false;
   console.warn = () => (refused = true);
   sent.length = 0;
-  await device.receive(bytes(payload));
+  await give(device, bytes(payload));
   await device.model.close();
   return { sent, refused, round: device.status.round };
 }
@@ -75,6 +75,25 @@ for (const [list, answer] of Object.entries(answers)) {
   results[list] = [];
   for (const each of vectors[list]) results[list].push(await answer(each));
 }
+const [summing] = vectors.head_sums;
+results.withdrawn = await reaction(summing.invitation, pretrainedRun(summing), (device, message) => {
+  const sum = device.model.sumForHead.bind(device.model);
+  device.model.sumForHead = (...given) => {
+    setTimeout(() => (device.owner.consent = false)); // it is heard only if the work lets the event loop run
+    return sum(...given);
+  };
+  return device.receive(message);
+});
+await reaction(summing.invitation, pretrainedRun(summing), async (device, message) => {
+  const { model, owner } = device;
+  const run = model.trunk.session.run.bind(model.trunk.session);
+  results.trunk_runs = 0;
+  model.trunk.session.run = (inputs) => (results.trunk_runs++, run(inputs));
+  await device.receive(message);
+  await model.train(owner.rows, 0, decodeMessage(bytes(vectors.pretrained_trainings[0].invitation)).training);
+  await model.score({ ...owner.rows, heldOut: owner.rows.heldOut.map(() => 1) });
+  await model.predict(owner.rows.x.slice(0, model.manifest.rows.shape[0]));
+});
 const failed = new Device(
   (message) => (results.failure = hex(message)),
   () => {},
