@@ -27,6 +27,10 @@ def _options(threads: int) -> onnxruntime.SessionOptions:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # A graph may name files to take its constants from. Without this, it could read the working folder.
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+    # Both of these hold buffers for later nodes: ResNet-18 took 80 to 190 MiB more with them.
+    options.enable_mem_pattern = options.enable_mem_reuse = False
+    _share_one_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
     return options
 
 
@@ -35,7 +39,6 @@ class TrunkGraph:
 
     def __init__(self, model: bytes, weights: Mapping[str, Array], threads: int = 1) -> None:
         options = _options(threads)
-        options.enable_cpu_mem_arena = False
         # So the weights are held once. Packing them beforehand would save a tenth of the time, and hold them twice.
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
@@ -57,10 +60,6 @@ class OnnxGraph:
         # Export has ordered the nodes so that each gradient is projected, and freed, as it appears.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # Both of these hold buffers for later nodes: ResNet-18 took 80 to 190 MiB more with them.
-        options.enable_mem_pattern = options.enable_mem_reuse = False
-        _share_one_arena()
-        options.add_session_config_entry("session.use_env_allocators", "1")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._inputs = [value.name for value in self._session.get_inputs()]
 
