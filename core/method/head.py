@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Doubles = NDArray[np.float64]
-_CONFIDENCE = 0.5  # real classes are not Gaussian, so the plain solution is too sure of itself
+_CONFIDENCE = 0.25  # real classes are not Gaussian, so the plain solution is too sure of itself
 
 
 class HeadSums(NamedTuple):
@@ -42,7 +42,7 @@ def vector_size(*, classes: int, inputs: int) -> int:
 
 def shrinkage(*, inputs: int, rows: float) -> float:
     """How far the covariance is moved towards a multiple of the identity. Fewer rows need more."""
-    return max(0.001, inputs / (inputs + rows))
+    return max(0.001, (inputs / (inputs + rows)) ** 2)
 
 
 def solve(sums: HeadSums) -> tuple[Doubles, Doubles] | None:
