@@ -101,7 +101,7 @@ def serve(
     every_s = None if every is None else parse_every(every)
     end = None if until is None else parse_until(until)
     opened, members = Bundle(bundle), Fleet(fleet) if fleet else None
-    table = read_table(test_data, opened.manifest.rows) if test_data else None
+    table = read_table(test_data, opened.manifest.rows, tokenizer=opened.tokenizer) if test_data else None
     with ExitStack() as stack:
         inputs = {"test data": data_digest(test_data)}
         store = stack.enter_context(

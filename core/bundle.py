@@ -24,6 +24,8 @@ from .protocol.schema import parse
 
 MAX_MANIFEST_BYTES = 16 << 20
 MAX_GRAPH_BYTES = 256 << 20
+MAX_TOKENIZER_BYTES = 64 << 20
+TOKENIZER = "tokenizer.json"
 INFERENCE, PREDICT, PLAIN_SGD, TRUNK = "inference", "predict", "sgd", "trunk"  # the graphs that belong to no layout
 _MANIFEST, _WEIGHTS = "manifest.json", "weights.f32"
 _NUMBERED_TASKS = ("motion", "cifar-cnn", "resnet18", "shakespeare-lstm", "transformer")  # built into 0.1.0
@@ -77,11 +79,17 @@ class Bundle:
         return self.manifest.layouts[name]
 
     def graph(self, engine: str, name: str) -> bytes:
-        member = graph_member(engine, name)
-        with self._member(member, MAX_GRAPH_BYTES) as file:
-            graph = _whole(file)
-            self._check(member, graph)
-        return graph
+        return self._checked(graph_member(engine, name), MAX_GRAPH_BYTES)
+
+    def tokenizer(self) -> bytes:
+        """Only a bundle for text has one."""
+        return self._checked(TOKENIZER, MAX_TOKENIZER_BYTES)
+
+    def _checked(self, member: str, largest_bytes: int) -> bytes:
+        with self._member(member, largest_bytes) as file:
+            content = _whole(file)
+            self._check(member, content)
+        return content
 
     def initial_weights(self, into: Floats | None = None) -> Floats:
         weights = np.empty(self.manifest.weight_count, np.float32) if into is None else into

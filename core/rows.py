@@ -9,6 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_RATE_HZ, MAX_SOUND_RATE_HZ = 768_000, 48_000  # of a file, and of a row
+MAX_CLIP_SAMPLES, MAX_MELS = 1 << 20, 256
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -63,6 +66,35 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Text:
+    """The CSV columns of a text and its label. The bundle's tokenizer makes the inputs, with the tokens first."""
+
+    column: str
+    label: str
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sound:
+    """A row is a mono waveform from -1 to 1, at `rate_hz`. The other fields say what the graphs make of it.
+
+    With `mels`, the module gets (log-mel - mean) / std, as (mels, frames) or, with `time_first`, (frames, mels).
+    Without, it gets the waveform. With `channels`, there is a first axis of that many copies.
+    """
+
+    rate_hz: int
+    mels: int = 0
+    channels: int = 0
+    time_first: bool = False
+    mean: float = 0.0
+    std: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (0 < self.rate_hz <= MAX_SOUND_RATE_HZ and 0 <= self.mels <= MAX_MELS and self.std > 0):
+            raise ValueError("a sound's rate, bands or deviation is out of range")
+
+
+@dataclass(frozen=True)
 class Rows:
     """With `classes`, y holds class numbers: one, or `target_shape` of them for next-token prediction.
 
@@ -81,6 +113,7 @@ class Rows:
     `augmented` rows are images that are flipped and cropped at random for training.
 
     With `inputs`, a row is flat: it holds the values of each in turn, unscaled, and the graphs take it apart.
+    `text` and `sound` are set for rows that are made from those.
     """
 
     shape: tuple[int, ...]
@@ -100,10 +133,14 @@ class Rows:
     numbered: bool = False
     augmented: bool = False
     inputs: tuple[Input, ...] = ()
+    text: Text | None = None
+    sound: Sound | None = None
 
     def __post_init__(self) -> None:
         if self.inputs and self.shape != (sum(each.size for each in self.inputs),):
             raise ValueError("the inputs do not fill a row")
+        if (self.text and not self.inputs) or (self.sound and len(self.shape) != 1):
+            raise ValueError("the rows do not suit a text or a sound")
         for mean, std in ((self.mean, self.std), (self.target_mean, self.target_std)):
             if len(mean) != len(std) or not all(each > 0 for each in std):
                 raise ValueError("each mean needs a std above 0")
@@ -115,7 +152,7 @@ class Rows:
     @property
     def has_features(self) -> bool:
         """Whether a row is readings or pixels, which may be scaled and held against the sample's."""
-        return self.dtype == "float32" and not self.inputs
+        return self.dtype == "float32" and not (self.inputs or self.sound)
 
     @property
     def feature_count(self) -> int:

@@ -1,6 +1,7 @@
 """Predicting with the model that a device holds. Nothing here writes or locks, so the client can keep running."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,21 @@ from .data.table import Array, check_inputs, model_input
 from .engine.loading import load_graph
 from .state import DAMAGE, StoredModel, stored_rounds, stored_run
 
-Given = ArrayLike | Mapping[str, ArrayLike] | None
+Given = ArrayLike | Mapping[str, ArrayLike] | PathLike | Sequence[PathLike] | None
 _ATTEMPTS = 5
+
+
+def _each(x: Any, kind: Any) -> list[Any]:
+    """`x` as a list, if it is one of `kind` or several."""
+    if isinstance(x, kind):
+        return [x]
+    are_all = (
+        isinstance(x, Collection)
+        and not isinstance(x, Mapping)
+        and getattr(x, "ndim", 1)
+        and all(isinstance(each, kind) for each in x)
+    )
+    return list(x) if are_all else []
 
 
 class Predictor:
@@ -28,6 +42,7 @@ class Predictor:
         self.rows = bundle.manifest.rows
         self._tensors = bundle.graph_tensors(weights)
         self._graph = load_graph(bundle, PREDICT, threads, engine)
+        self._tokenizer: Any = bundle.tokenizer() if self.rows.text else None  # loaded for the first text
         self._trunk = None
         if bundle.manifest.features:
             from .trunk.running import Trunk
@@ -37,7 +52,8 @@ class Predictor:
     def __call__(self, x: Given = None, **inputs: ArrayLike) -> Array:
         """The output for rows (n, *rows.shape): class scores, or a regression's targets in their own units.
 
-        A model with several inputs takes them by name, as a dict or as keywords.
+        A model with several inputs takes them by name, as a dict or as keywords. A model of text also takes
+        strings, and one of sound the paths of WAV files: one, or a list.
         """
         scaled = model_input(self._as_rows(x, inputs), self.rows)
         if not np.isfinite(scaled).all():
@@ -55,8 +71,14 @@ class Predictor:
         return np.array(self.rows.classes)[self(x, **inputs).argmax(axis=-1)]
 
     def _as_rows(self, x: Given, inputs: Mapping[str, ArrayLike]) -> Array:
+        if self.rows.sound and (paths := _each(x, str | os.PathLike)):
+            from .data.media.sounds import read_sound
+
+            x = np.stack([read_sound(path, self.rows.shape, rate_hz=self.rows.sound.rate_hz) for path in paths])
         if not self.rows.inputs:
             return self._checked(x)
+        if self._tokenizer and (texts := _each(x, str)):
+            x = self._encoded(texts)
         if isinstance(x, Mapping):
             inputs = {**x, **inputs}
         elif x is not None:
@@ -64,6 +86,16 @@ class Predictor:
         named = NamedArrays(inputs, "the call").arranged(self.rows.inputs)
         check_inputs(named, self.rows, "the call")
         return self._checked(named[np.arange(len(named))].astype(self.rows.dtype))
+
+    def _encoded(self, texts: list[str]) -> dict[str, Array]:
+        from .data.media.tokenizing import Encoded, Tokenizer
+
+        if isinstance(self._tokenizer, bytes):
+            self._tokenizer = Tokenizer(self._tokenizer)
+        encoded = Encoded(self.rows.inputs)
+        for text in texts:
+            encoded.add(*self._tokenizer.encode(text))
+        return encoded.by_input()
 
     def _checked(self, x: Any) -> Array:
         given, shape = np.ascontiguousarray(x), self.rows.shape

@@ -12,7 +12,7 @@ from ..core.method.layout import FEWEST_STATISTICS_ROWS
 from ..core.method.seeds import Floats
 from ..core.protocol.messages import ClassCounts, Training
 from .data.cache import Cache
-from .data.images.augmenting import augment
+from .data.media.augmenting import augment
 from .data.table import Array, Dataset
 from .descent import BatchGradient, Descent
 from .engine.loading import Graph, load_graph

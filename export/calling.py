@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.rows import Input, Rows
+from .log_mel import FrontEnd
 
 _BESIDE_TOKENS = ("attention_mask", "token_type_ids")
 
@@ -49,6 +50,9 @@ def taking_rows(module: nn.Module, rows: Rows) -> Iterator[None]:
         return (), {each.name: _typed(named[each.name], each) for each in rows.inputs}
 
     with ExitStack() as hooks:
+        if rows.sound:
+            front_end = FrontEnd(rows.sound)
+            hooks.enter_context(module.register_forward_pre_hook(lambda _, given: front_end(given[0]), prepend=True))
         hooks.enter_context(module.register_forward_hook(_scores))
         if rows.inputs:
             hooks.enter_context(module.register_forward_pre_hook(by_name, prepend=True, with_kwargs=True))

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
+from ..core.files import PathLike
+
 
 class DataKeywords(TypedDict, total=False):
-    """The fields of `DataOptions`. docs/guides/data.md explains each."""
+    """The fields of `DataOptions`. docs/guides/data.md and media.md explain each."""
 
     label: str | int | None
     features: Sequence[str]
@@ -24,3 +26,9 @@ class DataKeywords(TypedDict, total=False):
     std: Sequence[float]
     image_size: int | None
     augment: bool
+    text: str | int | None
+    tokenizer: PathLike | None
+    tokens: int | None
+    sample_rate_hz: int | None
+    clip_s: float | None
+    mels: int | None

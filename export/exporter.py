@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..core.bundle import TRUNK, Bundle, graph_member, is_bundle, write_bundle
+from ..core.bundle import TOKENIZER, TRUNK, Bundle, graph_member, is_bundle, write_bundle
 from ..core.errors import UserError, check_known, install_hint
 from ..core.files import PathLike
 from ..core.manifest import Head, Manifest
@@ -90,7 +90,9 @@ def export(
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)
         earlier = None if from_run is None else trained_model(from_run)
         known = task.rows if task else earlier.rows if earlier and data is None else None
-        rows, sample = describe(module, data, known, own_loss=bool(own_loss), **reading)
+        rows, sample = describe(
+            module, data, known, own_loss=bool(own_loss), earlier=earlier and earlier.bundle, **reading
+        )
         knows = None
         if earlier:
             module, rows, knows = continued(module, rows, earlier, source=str(from_run))
@@ -148,6 +150,8 @@ def export(
     )
     if frozen.trunk:
         graphs[graph_member("onnx", TRUNK)] = frozen.trunk
+    if rows.text:
+        graphs[TOKENIZER] = sample.tokenizer if sample else earlier.bundle.tokenizer() if earlier else b""
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     write_bundle(Path(out), manifest, _on_the_grid(pure_model, manifest, weight_bits), graphs, frozen.arrays)
     return Bundle(out)

@@ -65,7 +65,10 @@ def flash(
             data = None
             if device.data is not None:
                 data = select_data(device.data, name=device.name, others=known, scratch=Path(scratch), form=form)
-            request = Request(device, the_fleet.credential(device.name), data, python=python, machine=machine)
+            reads_text = bool(form.text if form else data and data.has_texts)
+            request = Request(
+                device, the_fleet.credential(device.name), data, python=python, machine=machine, reads_text=reads_text
+            )
             new = plan(place, request, out=image and Path(image), ssh_config=Path(ssh_config) if ssh_config else None)
             if any(new.destination == other.destination for _, other in planned):
                 raise UserError(

@@ -42,10 +42,18 @@ def client_files(device: DeviceSetup, credential: Credential, data: DeviceData |
     return kit | {OPTIONS_FILE: json.dumps(options, indent=1).encode()}
 
 
-def linux_kit(device: DeviceSetup, credential: Credential, data: DeviceData | None, platform: Platform) -> Kit:
+def linux_kit(
+    device: DeviceSetup,
+    credential: Credential,
+    data: DeviceData | None,
+    platform: Platform,
+    *,
+    reads_text: bool = False,
+) -> Kit:
     """The client's files, with wheels and an installer for a Debian-like system."""
     kit = client_files(device, credential, data)
-    kit |= {f"wheels/{wheel.name}": wheel for wheel in wheels(platform, device.options.get("engine", Options.engine))}
+    needed = wheels(platform, device.options.get("engine", Options.engine), reads_text=reads_text)
+    kit |= {f"wheels/{wheel.name}": wheel for wheel in needed}
     kit |= {name: on_device(name) for name in ("install.py", "handover.py", "system.py", "edgemapo.service")}
     kit[SYSTEM_FILE] = json.dumps(device.system_settings(), indent=1).encode()
     manifest = {

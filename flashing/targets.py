@@ -35,12 +35,13 @@ class Request:
     data: DeviceData | None = None
     python: str | None = None
     machine: str | None = None
+    reads_text: bool = False
 
     def kit(self, python: str | None, machine: str = "aarch64") -> tuple[Platform, Kit]:
         if not (python := self.python or python):
             raise UserError("The card does not show its Python. Add --python 3.11 for Bookworm, or 3.13 for Trixie.")
         platform = Platform(python, self.machine or machine)
-        return platform, linux_kit(self.device, self.credential, self.data, platform)
+        return platform, linux_kit(self.device, self.credential, self.data, platform, reads_text=self.reads_text)
 
 
 @dataclass(frozen=True)

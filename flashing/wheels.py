@@ -45,9 +45,11 @@ class Platform:
         return f"{self.machine}, Python {self.python}"
 
 
-def wheels(platform: Platform, engine: str = "onnx") -> list[Path]:
+def wheels(platform: Platform, engine: str = "onnx", *, reads_text: bool = False) -> list[Path]:
     """Downloaded once. The versions are this machine's, or the newest before them that the device can run."""
     found = _cached([f"{name}<={version(name)}" for name in LIBRARIES], platform)
+    if reads_text:
+        found += _cached([f"tokenizers<={version('tokenizers')}"], platform)
     return found + _cached(_EXECUTORCH, platform, _EXECUTORCH_FILES) if engine == "executorch" else found
 
 

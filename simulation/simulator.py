@@ -75,8 +75,9 @@ def simulate(
     dealing, threads = Split(split, devices, shards, concentration), check_threads(threads) or cpu_count()
     opened = Bundle(bundle)
     form = opened.manifest.rows
-    table = read_table(data, form, label)
-    rows, common = prepare(table, form), read_table(test_data, form, label) if test_data else None
+    table = read_table(data, form, label, tokenizer=opened.tokenizer)
+    rows = prepare(table, form)
+    common = read_table(test_data, form, label, tokenizer=opened.tokenizer) if test_data else None
     hooks = {"alter_update": alter_update, "duration_s": duration_s}
     inputs = {name: getattr(hook, "__qualname__", "none") for name, hook in hooks.items()}
     inputs["test data"] = data_digest(test_data)

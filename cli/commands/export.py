@@ -41,6 +41,12 @@ def export(
     std: Annotated[list[float] | None, _reading("A channel's standard deviation. Repeat it.")] = None,
     image_size: Annotated[int | None, _reading("Crop and resize images to a square of this many pixels.")] = None,
     augment: Annotated[bool | None, _reading("Flip and crop images at random while training.")] = None,
+    text: Annotated[str | None, _reading("The CSV column of text, if not as detected.", "COL")] = None,
+    tokenizer: Annotated[str | None, _reading("A tokenizer.json, or a Hugging Face model.", "FILE|NAME")] = None,
+    tokens: Annotated[int | None, _reading("Pad or cut each text to this many tokens.")] = None,
+    sample_rate_hz: Annotated[int | None, _reading("Resample sounds to this rate.")] = None,
+    clip_s: Annotated[float | None, _reading("Pad or cut each sound to this length.")] = None,
+    mels: Annotated[int | None, _reading("Bands in a sound's log-mel spectrogram; 0 for the waveform.")] = None,
 ) -> None:
     """Turn a PyTorch model into a bundle that devices can train."""
     given = {name: value for name, value in locals().items() if value is not None}
@@ -55,6 +61,14 @@ def export(
         print(f"Its frozen trunk runs once for each row, in {kind}, and gives {manifest.features:,} features.")
     if manifest.head:
         print("The first round will solve its last layer in closed form.")
+    rows = manifest.rows
+    if rows.text:
+        print(f"It predicts {rows.text.label} from the first {rows.inputs[0].size} tokens of {rows.text.column}.")
+    elif rows.inputs:
+        print(f"It takes {', '.join(each.name for each in rows.inputs)}.")
+    if sound := rows.sound:
+        form = f"{sound.mels} log-mel bands" if sound.mels else "a waveform"
+        print(f"It takes {rows.shape[0] / sound.rate_hz:.3g} s of sound at {sound.rate_hz:,} Hz, as {form}.")
     if columns := manifest.rows.columns:
         kind = f"one of {', '.join(manifest.rows.classes)}" if manifest.rows.classes else "a number"
         print(f"It predicts {columns.label} ({kind}) from {', '.join(columns.features)}.")

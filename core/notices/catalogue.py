@@ -23,9 +23,10 @@ _ABOUT_DATA = {
     "out of range": "Its values in {column} lie far outside the sample's range. It trains on. Check the unit.",
     "files skipped": "It skipped {files} file(s) that it cannot read.",
     "images damaged": "It left out {files} damaged image(s).",
+    "sounds damaged": "It left out {files} sound file(s) that it cannot read.",
     "lines skipped": "It skipped {lines} damaged line(s).",
     "no data": "There is no data file where it looks.",
-    "unreadable file": "It cannot read a data file. Save the rows as CSV UTF-8, .npz or images.",
+    "unreadable file": "It cannot read a data file. Save the rows as CSV UTF-8, .npz, images or WAV.",
     "damaged line": "Line {line} of a data file cannot be read. Correct or remove it.",
     "missing column": "A data file lacks {column}. Add it, or export the model with this data.",
     "missing input": "Its data lack an array that the model takes. Add it, or flash the device with --bundle.",
@@ -61,6 +62,7 @@ _ABOUT_THE_DEVICE = {
     "damaged model": "The stored model is damaged, and will be fetched again.",
     "weights differ": "Its weights differed from the aggregator's at round {round}, so it fetched a snapshot.",
     "no graph": "The bundle has no graph for its engine. Export with that engine, or change the device's.",
+    "no tokenizers": "It lacks a tokenizers library that suits this model. Flash it again with --bundle.",
     "meter failed": "It cannot read a meter or a sensor. Training goes on.",
     "meter caveat": "Its energy meter has limits, which `doctor` explains.",
     "message refused": "It refused a message from the aggregator.",
@@ -110,6 +112,8 @@ def _filling(slot: str, number: int, rows: Rows | None) -> str:
 
 
 def _column(place: int, rows: Rows | None) -> str:
+    if rows and rows.text:
+        return f"the column {rows.text.label if place == LABEL else rows.text.column!r}"
     columns = rows.columns if rows else None
     if place == LABEL:
         return f"the column {columns.label!r}" if columns else "the label"

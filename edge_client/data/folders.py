@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 
 from ...core.errors import UserError
 from ...core.notices import notice
-from .images.classes import places
+from .media.classes import places
 
-Kind = Literal["npz", "npy", "csv", "images"]
+Kind = Literal["npz", "npy", "csv", "images", "sounds"]
+IN_CLASS_FOLDERS: tuple[Kind, ...] = ("images", "sounds")
 
 
 def _ending(suffixes: str, after: str = "") -> re.Pattern[str]:
@@ -23,6 +24,7 @@ _ROTATED = r"([._-]\d[\d._:T-]*|\.old)?"  # a.csv.1, a.csv-20240131 and a.csv.20
 _READABLE: dict[Kind, re.Pattern[str]] = {
     "npy": _ending("npy"),
     "images": _ending("png|jpe?g|jpe|jfif|bmp|gif|webp|avif|tiff?|p[bgnp]m"),
+    "sounds": _ending("wave?"),
     "csv": _ending("csv|tsv", _ROTATED),
 }
 _TEXT = _ending("txt|log|dat|data", _ROTATED)
@@ -34,6 +36,11 @@ _UNREADABLE: dict[Kind, dict[str, re.Pattern[str]]] = {
         ),
         "This kind of image cannot be read. Convert it to JPEG or PNG": _ending(
             "dng|cr2|cr3|nef|arw|raf|orf|rw2|jxl|jp2|svg|psd|tga|dcm"
+        ),
+    },
+    "sounds": {
+        "This kind of sound cannot be read. Convert it to WAV, as with `ffmpeg -i a.mp3 a.wav`": _ending(
+            "mp3|flac|ogg|oga|opus|m4a|aac|aiff?|wma|amr|caf"
         ),
     },
     "csv": {
@@ -83,8 +90,9 @@ def contents(path: Path) -> Contents:
         raise UserError(f"There is no data file at {path}. Check the path.", notice=notice("no data"))
     if (suffix := path.suffix.lower()) == ".npy":
         return Contents("npy", sorted(map(str, path.parent.glob("*.npy"))), [])
-    if _READABLE["images"].search(path.name) or any(_unreadable("images", [path.name])):
-        raise UserError(f"{path} is one image. Give a folder that holds a folder of images for each class.")
+    for kind in IN_CLASS_FOLDERS:
+        if _READABLE[kind].search(path.name) or any(_unreadable(kind, [path.name])):
+            raise UserError(f"{path} is one {kind[:-1]}. Give a folder that holds a folder of {kind} for each class.")
     if _NO_TABLE.search(path.name):
         raise UserError(
             f"{path} is a {suffix} file, which cannot be read. Save the rows as CSV or .npz.",
@@ -102,38 +110,38 @@ def _folder_contents(folder: Path) -> Contents:
     found: dict[Kind, list[str]] = {kind: list(filter(ending.search, names)) for kind, ending in _READABLE.items()}
     texts = [name for name in names if _TEXT.search(name) and not _DOCUMENT.match(os.path.basename(name))]
     others = []
-    if len(found["csv"]) + len(texts) > max(len(found["images"]), len(found["npy"])):
+    if len(found["csv"]) + len(texts) > max(len(found[kind]) for kind in found if kind != "csv"):
         logs, others = _logs_among(texts, found["csv"])
         found["csv"] = sorted(found["csv"] + logs)
     unreadable = {kind: list(_unreadable(kind, sorted({*names} - {*found[kind], *texts}))) for kind in found}
     # A stray archive or spreadsheet says nothing of the kind, but a folder of HEIC photos is one of images.
-    counts = {kind: len(found[kind]) + (len(unreadable[kind]) if kind == "images" else 0) for kind in found}
+    counts = {kind: len(found[kind]) + (len(unreadable[kind]) if kind in IN_CLASS_FOLDERS else 0) for kind in found}
     unreadable["csv"] += [Skipped(name, _NOT_A_LOG) for name in others]
     kind = max(found, key=lambda each: counts[each])
-    if kind == "images":
+    if kind in IN_CLASS_FOLDERS:
         found[kind], beside = _within_splits(folder, found[kind])
         skipped += [Skipped(name, _IN_NO_SPLIT) for name in beside]
     if found[kind]:
         return Contents(kind, found[kind], skipped + unreadable[kind])
-    if skipped := skipped + unreadable["images"] + unreadable["csv"]:
+    if skipped := skipped + unreadable["images"] + unreadable["sounds"] + unreadable["csv"]:
         raise UserError(
             f"{folder} holds no data that can be read. {describe_skipped(skipped)}",
             notice=notice("files skipped", files=len(skipped)),
         )
     raise UserError(
-        f"{folder} holds no CSV files, images or .npy files. Check the path; name an .npz file itself.",
+        f"{folder} holds no CSV files, images, WAV files or .npy files. Check the path; name an .npz file itself.",
         notice=notice("no data"),
     )
 
 
-def _within_splits(folder: Path, images: list[str]) -> tuple[list[str], list[str]]:
-    """The images that are read, and those that lie beside the splits."""
+def _within_splits(folder: Path, files: list[str]) -> tuple[list[str], list[str]]:
+    """The files that are read, and those that lie beside the splits."""
     try:
-        used = places(folder, images)
+        used = places(folder, files)
     except UserError:  # the reader will say which have no class
-        return images, []
-    beside = [name for name in images if os.path.dirname(name) not in used]
-    return [name for name in images if os.path.dirname(name) in used], beside
+        return files, []
+    beside = [name for name in files if os.path.dirname(name) not in used]
+    return [name for name in files if os.path.dirname(name) in used], beside
 
 
 def _walk(top: Path, closed: list[OSError]) -> Iterator[str]:

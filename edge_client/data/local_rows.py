@@ -1,6 +1,7 @@
 """A device's own data, kept up to date between rounds."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 from ...core.errors import UserError
@@ -23,10 +24,15 @@ class LocalRows:
         self._source, self._rows = Source(data), None
         self._version: object = None
         self._dataset: Dataset | None = None
+        self._tokenizer: Callable[[], bytes] | None = None
         self.use_cache(Cache())
 
     def use_cache(self, cache: Cache) -> None:
         self._cache, self._rows = cache, None
+
+    def use_tokenizer(self, tokenizer: Callable[[], bytes]) -> None:
+        """For texts, give the bundle's method of that name."""
+        self._tokenizer = tokenizer
 
     @property
     def count(self) -> int | None:
@@ -34,7 +40,8 @@ class LocalRows:
 
     def dataset(self, rows: Rows) -> Dataset:
         if rows != self._rows or self._cache.is_lost:
-            self._source, self._rows, self._dataset = Source(self._data, rows, cache=self._cache), rows, None
+            self._source = Source(self._data, rows, cache=self._cache, tokenizer=self._tokenizer)
+            self._rows, self._dataset = rows, None
             self._splitter, self._cache.is_lost = RowSplitter(self._cache), False
         version = self._source.version()
         if self._dataset is None or version != self._version:

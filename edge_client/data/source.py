@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,13 +13,14 @@ from ...core.notices import notice, warn
 from ...core.rows import Rows
 from .arrays import read_npy, read_npz, unmapped
 from .cache import Cache
-from .folders import Kind, contents, describe_skipped
+from .folders import IN_CLASS_FOLDERS, Kind, contents, describe_skipped
 from .inputs import NamedArrays
+from .media.folder import ClassFolders
 from .table import Table
 
 if TYPE_CHECKING:
     from .csv.logs import Logs
-    from .images.folder import ImageFolder
+    from .media.texts import Texts
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ def survey(path: PathLike) -> tuple[Kind, list[str]]:
 class Source:
     """The data at one place, read as `rows` says. `label` names a CSV's label, if it is not the bundle's.
 
-    For want of `rows`, `inputs` names the arrays that the model may take.
+    For want of `rows`, `inputs` names the arrays that the model may take. Texts need `tokenizer`, which is the
+    bundle's method of that name.
     """
 
     def __init__(
@@ -47,19 +49,22 @@ class Source:
         cache: Cache | None = None,
         *,
         inputs: Collection[str] = (),
+        tokenizer: Callable[[], bytes] | None = None,
     ) -> None:
         self._inputs = [each.name for each in rows.inputs] if rows else inputs
         self._data, self._rows, self._label, self._cache = data, rows, label, cache
         self._logs: Logs | None = None
-        self._images: ImageFolder | None = None
+        self._folders: ClassFolders | None = None
+        self._texts: Texts | None = None
+        self._tokenizer = tokenizer
 
     def version(self) -> object:
-        """Changes when the data does. Images are read afresh for each batch, so only names and damage count."""
+        """Changes when the data does. Images and sounds are read for each batch, so only names and damage count."""
         if isinstance(self._data, Table):
             return None
         kind, files, skipped = contents(Path(self._data))
-        if kind == "images":
-            return hash((*files, *skipped)), self._images.version() if self._images else []
+        if kind in IN_CLASS_FOLDERS:
+            return hash((*files, *skipped)), self._folders.version() if self._folders else []
         return [(file, (status := os.stat(file)).st_mtime_ns, status.st_size) for file in files], skipped
 
     def read(self) -> Table:
@@ -67,19 +72,26 @@ class Source:
         if isinstance(self._data, Table):
             return replace(self._data, x=unmapped(self._data.x), y=unmapped(self._data.y))
         path, (kind, files) = Path(self._data), survey(self._data)
+        if kind == "csv" and self._rows and self._rows.text:
+            self._texts = self._texts or self._open_texts(path, self._rows)
+            return self._texts.read(files, numeric=not self._rows.classes)
         if kind == "csv":
             self._logs = self._logs or self._open_logs(path, files)
             return self._logs.read(files)
         if self._label:
             raise UserError(f"--label names a CSV column, and {path} is not CSV. Leave it out.")
-        if kind == "images":
-            from .images.folder import ImageFolder
-
-            self._images = self._images or ImageFolder(path)
-            table = self._images.read(files, self._rows and self._rows.shape)
-            self._images.warn_of_damage()
+        if kind in IN_CLASS_FOLDERS:
+            self._folders = self._folders or open_class_folders(path, kind, self._rows)
+            table = self._folders.read(files, self._rows and self._rows.shape)
+            self._folders.warn_of_damage()
             return table
         return (read_npy if kind == "npy" else read_npz)(path, self._inputs)
+
+    def _open_texts(self, path: Path, rows: Rows) -> "Texts":
+        from .media.texts import Texts
+
+        assert rows.text and self._tokenizer
+        return Texts(path, replace(rows.text, label=self._label or rows.text.label), rows.inputs, self._tokenizer)
 
     def _open_logs(self, path: Path, files: list[str]) -> "Logs":
         from .csv.columns import choose_columns, column_numbered
@@ -106,17 +118,43 @@ class Source:
         )
 
 
-def read_table(data: PathLike | Table, rows: Rows | None = None, label: str | None = None) -> Table:
-    return Source(data, rows, label).read()
+def open_class_folders(path: Path, kind: Kind, rows: Rows | None) -> ClassFolders:
+    if kind == "images":
+        from .media.images import images
+
+        if not rows or (len(rows.shape) > 1 and rows.shape[:-2] in ((), (1,), (3,))):
+            return ClassFolders(path, images())
+    elif not rows or rows.sound:
+        from .media.sounds import sounds
+
+        return ClassFolders(path, sounds(rows.sound.rate_hz if rows and rows.sound else None))
+    raise UserError(
+        f"{path} holds {kind}, and the model takes rows of {rows.shape}. Export it with this data.",
+        notice=notice("wrong shape"),
+    )
+
+
+def read_table(
+    data: PathLike | Table,
+    rows: Rows | None = None,
+    label: str | None = None,
+    *,
+    tokenizer: Callable[[], bytes] | None = None,
+) -> Table:
+    return Source(data, rows, label, tokenizer=tokenizer).read()
 
 
 def summary(data: PathLike | Table) -> str:
     """What can be said of the data with no bundle to hold it against. A UserError if it is plainly unusable."""
     if not isinstance(data, Table) and contents(Path(data)).kind == "csv":
         from .csv.layout import first_layout
+        from .csv.texts import first_text_layout, holds_texts
+        from .media.tokenizing import load_library
 
         _, files = survey(data)
-        names = ", ".join(filter(None, first_layout(files).names))
+        if are_texts := holds_texts(files):
+            load_library()
+        names = ", ".join(filter(None, (first_text_layout if are_texts else first_layout)(files).names))
         return f"{len(files):,} CSV file(s) with the columns {names} in {data}"
     table = read_table(data)
     if isinstance(table.x, NamedArrays):

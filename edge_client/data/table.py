@@ -126,6 +126,7 @@ class Dataset:
     form: Rows | None = None
     divisor: int | None = field(default=None, kw_only=True)
     screen: "Screen | None" = field(default=None, kw_only=True)
+    tokenizer: bytes = field(default=b"", kw_only=True)  # of a sample of texts, for export to put in the bundle
 
     @cached_property
     def screened(self) -> "Dataset":

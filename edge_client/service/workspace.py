@@ -68,6 +68,7 @@ class LocalWorkspace:
             if (model := self._state.join(run)) is None:
                 return None
             check_graph(model.bundle, run.layout, self._options.engine)
+            self._rows.use_tokenizer(model.bundle.tokenizer)
         except UserError as error:
             raise self._for_whoever_can_act(error) from None
         return model, Trainer(

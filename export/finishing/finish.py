@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ...aggregator.store.database import read_run
 from ...aggregator.store.history import History
+from ...core.bundle import TOKENIZER
 from ...core.errors import UserError, install_hint
-from ...core.files import PathLike
+from ...core.files import PathLike, write_file
 from ...core.outputs import check_output, contains
 from ...edge_client.predict import Predictor
 
@@ -38,6 +39,7 @@ def finish(
 
     `model` is what was exported: a module, a built-in name or `file.py:function`. A .pte file is made from it, so
     without it a folder gets one only for a built-in task. That file takes batches of exactly `pte_rows`.
+    A model of text comes with its tokenizer.
     """
     try:
         return _finish(run, Path(out), model, round, pte_rows)
@@ -72,8 +74,17 @@ def _finish(run: PathLike, out: Path, model: object, round: int | str, pte_rows:
         check_output(path, "a finished model", lambda file: contains(file, b"edgemapo", b"model_digest"))
     if not trained.round:
         log.warning("These are the initial weights of %s, before any round.", run)
+    tokenizer = {_tokenizer_path(out, paths): trained.bundle.tokenizer()} if trained.rows.text else {}
+    for path in tokenizer:
+        check_output(path, "a finished model's tokenizer", lambda file: contains(file, b'"strategy":{"Fixed"'))
     write_files(trained, paths, model, pte_rows)
-    return list(paths.values())
+    for path, content in tokenizer.items():
+        write_file(path, content)
+    return [*paths.values(), *tokenizer]
+
+
+def _tokenizer_path(out: Path, paths: dict[str, Path]) -> Path:
+    return out.with_suffix(f".{TOKENIZER}") if out in paths.values() else out / TOKENIZER
 
 
 def _why_no_pte(model: object) -> str | None:

@@ -1,97 +1,81 @@
 """Reads the user's sample as the options of `export` say."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
-from ...core.errors import UserError, check_known
+from ...core.bundle import Bundle
+from ...core.errors import UserError
 from ...core.files import PathLike
 from ...core.rows import Columns, Rows
 from ...edge_client.data.csv.columns import choose_columns
 from ...edge_client.data.csv.logs import Logs
-from ...edge_client.data.images.folder import ImageFolder
-from ...edge_client.data.source import Source, survey
+from ...edge_client.data.folders import IN_CLASS_FOLDERS
+from ...edge_client.data.media.folder import ClassFolders
+from ...edge_client.data.media.texts import Texts
+from ...edge_client.data.source import Source, open_class_folders, survey
 from ...edge_client.data.table import Table
 from ..calling import parameters
+from .options import DataOptions
+from .sound import sound_forms
+from .text import text_form, wants_text
 
 _FOR_CSV = ("label", "features", "ignore", "time", "missing", "decimal", "window", "stride", "gap_s")
-_LISTS = ("features", "ignore", "time", "missing", "classes")
+_OPTIONS = {  # by the kind of data: its name, and the options that suit it
+    "csv": ("CSV of numbers", _FOR_CSV),
+    "texts": ("CSV of text", ("label", "missing", "text", "tokenizer", "tokens")),
+    "images": ("a folder of images", ("image_size",)),
+    "sounds": ("a folder of sounds", ("sample_rate_hz", "clip_s", "mels")),
+}
 
 
-@dataclass(frozen=True)
-class DataOptions:
-    """The options of `export` that concern data. docs/guides/data.md explains each."""
-
-    label: str | int | None = None
-    features: Sequence[str] = ()
-    ignore: Sequence[str] = ()
-    time: Sequence[str] = ()
-    missing: Sequence[str] = ()
-    decimal: str = ""
-    window: int | None = None
-    stride: int | None = None
-    gap_s: float | None = None
-    features_last: bool | None = None
-    task: str | None = None
-    classes: Sequence[str] = ()
-    scale: bool | None = None
-    mean: Sequence[float] = ()
-    std: Sequence[float] = ()
-    image_size: int | None = None
-    augment: bool = False
-
-    @classmethod
-    def of(cls, options: dict[str, Any]) -> DataOptions:
-        given = {name: value for name, value in options.items() if value is not None}
-        for name, value in given.items():
-            check_known(name, [each.name for each in fields(cls)], "an option of export")
-            if name in _LISTS:
-                given[name] = tuple(map(str, [value] if isinstance(value, str | int | float) else value))
-            elif name in ("window", "stride", "gap_s", "image_size") and not value > 0:
-                raise UserError(f"{name} is {value}. Make it more than 0.")
-        reading = cls(**given)
-        if reading.task:
-            check_known(reading.task, ("classification", "regression"), "a task")
-        if (reading.stride or reading.gap_s) and not reading.window:
-            raise UserError("--stride and --gap-s concern windows. Give --window too.")
-        if len(reading.mean) != len(reading.std) or not all(each > 0 for each in reading.std):
-            raise UserError("Give --mean and --std once for each channel, with every std above 0.")
-        if len(set(reading.classes)) < len(reading.classes):
-            raise UserError("--classes names a class twice. Name each once.")
-        return reading
+def _check_options(reading: DataOptions, kind: str) -> None:
+    own = _OPTIONS[kind][1] if kind in _OPTIONS else ()
+    for what, names in _OPTIONS.values():
+        for name in names:
+            if name not in own and getattr(reading, name) not in (None, "", (), ("NA",)):
+                raise UserError(f"--{name.replace('_', '-')} is for {what}, and the data is not that. Leave it out.")
 
 
 class Sample:
-    """The sample, in each form that the model might take."""
+    """The sample, in each form that the model might take. For texts and sounds, `forms` lists those."""
 
-    def __init__(self, data: PathLike | Table, reading: DataOptions, module: nn.Module) -> None:
+    def __init__(self, data: PathLike | Table, reading: DataOptions, module: nn.Module, earlier: Bundle | None) -> None:
         self._data, self._reading, self._inputs = data, reading, list(parameters(module))
-        self.kind, self._files = ("npz", []) if isinstance(data, Table) else survey(data)
-        self.columns: Columns | None = None
-        self._images = ImageFolder(Path(str(data))) if self.kind == "images" else None
-        self._has_warned = False
-        if self.kind == "csv":
-            self.columns = self._choose_columns()
-        elif extra := [name for name in _FOR_CSV if getattr(reading, name) not in (None, "", (), ("NA",))]:
-            raise UserError(f"--{extra[0].replace('_', '-')} is for CSV, and the data is not CSV. Leave it out.")
-        if reading.image_size and self.kind != "images":
-            raise UserError("--image-size is for a folder of images. Leave it out.")
+        self._kind, self._files = ("npz", []) if isinstance(data, Table) else survey(data)
+        self.kind = "texts" if self._kind == "csv" and wants_text(module, self._files, reading) else self._kind
+        _check_options(reading, self.kind)
+        self.columns: Columns | None = self._choose_columns() if self.kind == "csv" else None
+        self.forms: Iterable[Rows] = ()
+        self.tokenizer, self._texts, self._has_warned = b"", None, False
+        if self.kind == "texts":
+            rows, self.tokenizer = text_form(module, Path(str(data)), self._files, reading, earlier)
+            assert rows.text
+            self.forms, self._texts = [rows], Texts(Path(str(data)), rows.text, rows.inputs, lambda: self.tokenizer)
+        elif self.kind == "sounds":
+            old = earlier and earlier.manifest.rows
+            kept = old and old.sound and [Rows(old.shape, divided="none", sound=old.sound)]
+            self.forms = kept or sound_forms(module, self._files, reading)
 
     def table(self, rows: Rows | None = None) -> Table:
         """With no `rows`, labels are text and windows are (features, time)."""
-        if self._images:
-            table = self._images.read(self._files, rows and rows.shape)
-            if not self._has_warned:
-                self._images.warn_of_damage()
-                self._has_warned = True
-            return table
+        numeric, features_last = bool(rows and not rows.classes), bool(rows and rows.features_last)
+        if self._texts:
+            return self._texts.read(self._files, numeric=numeric)
+        if self._kind in IN_CLASS_FOLDERS:
+            return self._from_folders(open_class_folders(Path(str(self._data)), self._kind, rows), rows)
         if self.columns is None:
             return Source(self._data, rows, inputs=self._inputs).read()
-        numeric, features_last = bool(rows and not rows.classes), bool(rows and rows.features_last)
         return Logs(Path(str(self._data)), self.columns, numeric=numeric, features_last=features_last).read(self._files)
+
+    def _from_folders(self, folders: ClassFolders, rows: Rows | None) -> Table:
+        table = folders.read(self._files, rows and rows.shape)
+        if not self._has_warned:
+            folders.warn_of_damage()
+            self._has_warned = True
+        return table
 
     def _choose_columns(self) -> Columns:
         reading = self._reading

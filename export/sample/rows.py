@@ -8,30 +8,40 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from ...core.bundle import Bundle
 from ...core.errors import UserError
 from ...core.files import PathLike
 from ...core.rows import Rows
 from ...edge_client.data.csv.cells import is_number
 from ...edge_client.data.inputs import NamedArrays
 from ...edge_client.data.table import Dataset, Table, pieces, prepare, squeezed
-from .reading import DataOptions, Sample
+from .options import DataOptions
+from .reading import Sample
+from .sound import standardised
 from .trying import first_accepted, named_forms
 from .values import division, measured
 
 
 def describe(
-    module: nn.Module, data: PathLike | Table | None, known: Rows | None, *, own_loss: bool = False, **options: Any
+    module: nn.Module,
+    data: PathLike | Table | None,
+    known: Rows | None,
+    *,
+    own_loss: bool = False,
+    earlier: Bundle | None = None,
+    **options: Any,
 ) -> tuple[Rows, Dataset | None]:
     """The rows that the bundle will fix, and the sample in that form. A built-in task has `known` rows.
 
-    `options` are the fields of `Reading`. With `own_loss`, float targets are unscaled and may have any shape.
+    `options` are the fields of `DataOptions`. With `own_loss`, float targets are unscaled and may have any shape.
+    Texts and sounds are read as by the `earlier` bundle, if the model continues from one.
     """
     reading = DataOptions.of(options)
     if data is None:
         if known is None or reading != DataOptions():
             raise UserError("Export needs to see what the model takes. Give --data, with rows as devices hold them.")
         return replace(known, numbered=True), None
-    sample = Sample(data, reading, module)
+    sample = Sample(data, reading, module, earlier)
     table = sample.table(known)
     if known is None:
         rows, output = first_accepted(
@@ -43,16 +53,18 @@ def describe(
     rows = replace(rows, columns=sample.columns, augmented=reading.augment)
     if rows.augmented:
         _check_augmenting(rows)
-    if sample.kind in ("csv", "images"):
+    if sample.kind not in ("npz", "npy"):
         table = sample.table(rows)
     rows = replace(rows, divided=division(table, rows))
     dataset = prepare(table, rows)
     if not len(dataset.train):
         raise UserError(f"Every row of {table.source} is held out. Add rows, or clear is_test on some.")
     rows = measured(rows, dataset, reading, own_loss=own_loss, images=sample.kind == "images")
+    if rows.sound and not (earlier and earlier.manifest.rows.sound):
+        rows = replace(rows, sound=standardised(rows.sound, dataset))
     if rows.classes and not rows.target_shape and any(map(str.isdigit, table.distinct_labels()[0])):
         rows = replace(rows, numbered=True)  # `prepare` has seen that they count from 0
-    return rows, replace(dataset, form=rows)
+    return rows, replace(dataset, form=rows, tokenizer=sample.tokenizer)
 
 
 def _check_augmenting(rows: Rows) -> None:
@@ -65,6 +77,9 @@ def _check_augmenting(rows: Rows) -> None:
 def _forms(module: nn.Module, table: Table, sample: Sample, reading: DataOptions) -> Iterator[Rows]:
     """The forms of a row to offer the module, likeliest first."""
     shape, layers = table.x.shape[1:], list(module.modules())
+    if sample.forms:
+        yield from sample.forms
+        return
     if isinstance(table.x, NamedArrays):
         yield from named_forms(module, table.x, table.source)
         return
@@ -89,6 +104,10 @@ def _forms(module: nn.Module, table: Table, sample: Sample, reading: DataOptions
 
 
 def _advice(sample: Sample) -> str:
+    if sample.kind == "texts":
+        return "Have it take a batch of tokens, or give the number that it takes as --tokens."
+    if sample.kind == "sounds":
+        return "Make its first layer fit that, or change --mels and --clip-s. A frame is 10 ms."
     features = sample.columns.features if sample.columns else ()
     listed = f"The {len(features)} features are {', '.join(features[:40])}. " if features else ""
     return f"{listed}Make its first layer fit the rows, or the rows fit it."

@@ -15,9 +15,9 @@ from ...core.rows import Input, Rows, packed
 from ...edge_client.data.inputs import NamedArrays
 from ..calling import parameters, taking_rows
 
-EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _TRIAL_ROWS = 5
 _MOST_FORMS = 32
+_ADD_ARRAYS = "Save the data as an .npz file with y and an array named for each parameter, or have forward do without"
 
 
 def named_forms(module: nn.Module, x: NamedArrays, source: str) -> Iterator[Rows]:
@@ -41,13 +41,12 @@ def _types(stored: np.dtype[Any]) -> tuple[Any, ...]:
     return {"f": ("float32",), "b": ("bool", "float32", "int64")}.get(stored.kind, ("int64", "float32"))
 
 
-def check_given(module: nn.Module, given: Collection[str], source: str) -> None:
+def check_given(module: nn.Module, given: Collection[str], source: str, *, fix: str = _ADD_ARRAYS) -> None:
     needed = [name for name, is_needed in parameters(module).items() if is_needed]
     if lacking := [name for name in needed if name not in given]:
         raise UserError(
             f"The model's forward method needs {', '.join(needed)}, and {source} gives nothing for "
-            f"{', '.join(lacking)}. Save the data as an .npz file with y and an array named for each parameter, "
-            "or have forward work that input out itself."
+            f"{', '.join(lacking)}. {fix}."
         )
 
 
@@ -69,6 +68,10 @@ def first_accepted(
 
 
 def _in_words(rows: Rows) -> str:
+    if sound := rows.sound:
+        return (
+            f"log-mel spectrograms of shape (1, {sound.mels}, frames)" if sound.mels else f"waveforms of {rows.shape}"
+        )
     named = ", ".join(f"{each.name} ({each.dtype}, of shape {each.shape})" for each in rows.inputs)
     return named or f"{rows.dtype} rows of shape {rows.shape}"
 

@@ -10,7 +10,7 @@ from ...core.errors import UserError
 from ...core.rows import Rows, ValueSpan
 from ...edge_client.data.ranges import Survey
 from ...edge_client.data.table import Array, Dataset, Table, is_divided_already
-from .reading import DataOptions
+from .options import DataOptions
 
 _MEASURED_VALUES = 1 << 24
 _MOST_SPANS = 256  # unscaled rows with more features share one, to keep the bundle small

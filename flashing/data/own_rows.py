@@ -14,6 +14,7 @@ import numpy as np
 from ...core.errors import UserError
 from ...edge_client.data.arrays import label_name
 from ...edge_client.data.csv.layout import Dialect, Record, key, records
+from ...edge_client.data.csv.texts import TextLayout
 from ...edge_client.data.inputs import NamedArrays
 from ...edge_client.data.table import Array, Indexed, Table, pieces
 
@@ -102,9 +103,17 @@ def _owned_records(source: Path, layout: Dialect, *, is_log: bool) -> Iterator[t
     place, width = device_column(layout, source), len(layout.names)
     assert place is not None
     header = list(filter(None, layout.names))
-    for record in records(str(source), layout.separator, layout.line, layout.offset):
+    is_text = isinstance(layout, TextLayout)  # whose cells may well hold line breaks, and whose quotes are strict
+    found = (
+        layout.records(str(source), is_log=is_log)
+        if is_text
+        else records(str(source), layout.separator, layout.line, layout.offset)
+    )
+    for record in found:
         cells = record.cells
-        swallowed_lines = any("\n" in cell and cell.count(layout.separator) >= width - 1 for cell in cells)
+        swallowed_lines = not is_text and any(
+            "\n" in cell and cell.count(layout.separator) >= width - 1 for cell in cells
+        )
         is_whole = place < len(cells) <= width and record.width >= width - 1 and cells[place] and not swallowed_lines
         if not record.ended and (is_log or not is_whole):  # it is still being written
             return

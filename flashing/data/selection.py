@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from ...core.errors import UserError
 from ...core.files import PathLike
 from ...core.rows import Rows
 from ...edge_client.data.csv.layout import Dialect, find_layout, first_layout, key
+from ...edge_client.data.csv.texts import find_text_layout, first_text_layout, holds_texts
 from ...edge_client.data.folders import contents, describe_skipped
 from ...edge_client.data.source import read_table
 from ...edge_client.data.table import Array, Table
@@ -36,6 +37,7 @@ class DeviceData:
     place: str
     files: Mapping[str, Path]
     is_cut: bool = False
+    has_texts: bool = False
 
 
 def select_data(
@@ -61,9 +63,10 @@ def select_data(
         screen = FileFilter(source)
         if skipped := [each for each in skipped if not screen.objection(Path(each.path))]:
             log.warning("Left out %d file(s). %s", len(skipped), describe_skipped(skipped))
-        return _csv(source, files, name, others, scratch)
+        has_texts = bool(form.text) if form else holds_texts(list(map(str, files)))
+        return replace(_csv(source, _layouts(files, has_texts), name, others, scratch), has_texts=has_texts)
     read_table(source)
-    # An image's own folder is its class, which may well be called kitchen.
+    # A file's own folder is its class, which may well be called kitchen.
     check_named_for(name, others, source, sorted({file.relative_to(source).parent.parent for file in files}))
     return DeviceData(source.name, {_name_in_kit(file, source): file for file in files})
 
@@ -140,9 +143,13 @@ def _npy(source: Path, table: Table, files: list[Path], name: str, scratch: Path
     return DeviceData(folder.name, shipped, is_cut=table.device is not None)
 
 
-def _csv(source: Path, files: list[Path], name: str, others: Collection[str], scratch: Path) -> DeviceData:
-    first_layout(list(map(str, files)))  # an error if no file has rows
-    layouts = {file: layout for file in files if (layout := find_layout(str(file)))}
+def _layouts(files: list[Path], has_texts: bool) -> dict[Path, Dialect]:
+    first, find = (first_text_layout, find_text_layout) if has_texts else (first_layout, find_layout)
+    first(list(map(str, files)))  # an error if no file has rows
+    return {file: layout for file in files if (layout := find(str(file)))}
+
+
+def _csv(source: Path, layouts: dict[Path, Dialect], name: str, others: Collection[str], scratch: Path) -> DeviceData:
     owned = [file for file, layout in layouts.items() if own_rows.device_column(layout, file) is not None]
     if owned and (unowned := [file for file in layouts if file not in owned]):
         raise UserError(

@@ -57,7 +57,7 @@ def choose_columns(
     names = layout.names
     if decimal:
         check_known(decimal, ".,", "a decimal mark")
-    label = _usual_label(layout, path) if label is None else find_column(label, layout.written_names, path)
+    label = usual_label(layout, path) if label is None else find_column(label, layout.written_names, path)
     chosen, ignored, times = (
         [find_column(name, layout.written_names, path) for name in given] for given in (features, ignore, time)
     )
@@ -98,7 +98,7 @@ def choose_columns(
     )
 
 
-def _usual_label(layout: Dialect, path: str) -> str:
+def usual_label(layout: Dialect, path: str) -> str:
     if not layout.has_header:
         return layout.names[-1]
     keys = list(map(key, layout.names))

@@ -246,7 +246,8 @@ def find_layout(path: str, label: str = "") -> Dialect | None:
     if len(_Head(path, _SEPARATORS[-1]).records) <= _MOST_OPENING_LINES:
         return None
     raise UserError(
-        f"{path} has no columns of numbers. Give it features and a label, separated by commas.",
+        f"{path} has no columns of numbers. Give it features and a label, separated by commas. "
+        "Text needs a model that takes tokens, exported with its tokenizer.",
         notice=notice("unreadable file"),
     )
 

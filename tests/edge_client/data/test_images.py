@@ -5,8 +5,8 @@ from PIL import Image
 from edgemapo.core import notices
 from edgemapo.core.errors import DeclinedError, UserError
 from edgemapo.core.rows import Rows
-from edgemapo.edge_client.data.images.pixels import read_image
 from edgemapo.edge_client.data.local_rows import LocalRows
+from edgemapo.edge_client.data.media.images import read_image
 from edgemapo.edge_client.data.source import read_table
 
 ROWS = Rows((3, 4, 4), ("blue", "red"))

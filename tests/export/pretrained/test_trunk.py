@@ -10,8 +10,8 @@ from torch import nn
 
 import edgemapo
 from edgemapo.edge_client.data.cache import Cache
-from edgemapo.edge_client.data.images import folder
-from edgemapo.edge_client.data.images.augmenting import augment
+from edgemapo.edge_client.data.media import images
+from edgemapo.edge_client.data.media.augmenting import augment
 from edgemapo.edge_client.predict import Predictor
 from edgemapo.edge_client.trunk import features
 from edgemapo.edge_client.trunk.running import Trunk
@@ -124,8 +124,8 @@ def test_photos_are_decoded_once_for_each_view(tmp_path, trunk_rows, monkeypatch
     trunk = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     module = nn.Sequential(trunk.requires_grad_(False), nn.Linear(32, 2))
     bundle = edgemapo.export_model(module, tmp_path / "b", data=tmp_path / "photos", sweep=[], augment=True)
-    decoded, read = [], folder.read_image
-    monkeypatch.setattr(folder, "read_image", lambda *given: decoded.append(given) or read(*given))
+    decoded, read = [], images.read_image
+    monkeypatch.setattr(images, "read_image", lambda *given: decoded.append(given) or read(*given))
     result = edgemapo.simulate(bundle.path, tmp_path / "photos", tmp_path / "run", devices=1, rounds=10)
     assert result["accuracy"] == 1 and 3 * 45 < len(trunk_rows) == len(set(trunk_rows)) <= 4 * 60
     assert len(decoded) < len(trunk_rows) + 5

@@ -8,13 +8,14 @@ from PIL import Image, ImageOps, ImageStat
 
 from ....core.notices import notice
 from ..table import Array, UnreadableError
+from .folder import Medium
 
 _ENDS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}  # of a JPEG and a PNG, by their first bytes
 _LIGHT_INK = 191  # a brightness above which ink would be faint on white
 
 
 def read_image(path: str | Path, shape: tuple[int, ...] | None = None) -> Array:
-    """An image as a uint8 row of `shape` or, without, of its own."""
+    """An image as a uint8 row of its own shape, or upright, cropped about its centre and resized to `shape`."""
     try:
         with Image.open(path) as stored:
             if shape:
@@ -71,3 +72,13 @@ def _opaque(image: Image.Image) -> Image.Image:
     paper = Image.new("RGB", image.size, "black" if ink.count[0] and ink.mean[0] > _LIGHT_INK else "white")
     paper.paste(image, mask=alpha)
     return paper
+
+
+def images() -> Medium:
+    return Medium(
+        noun="image",
+        dtype=np.dtype(np.uint8),
+        read=read_image,
+        looks_whole=looks_whole,
+        damage=lambda count: notice("images damaged", files=count),
+    )

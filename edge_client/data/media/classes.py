@@ -1,4 +1,4 @@
-"""What the folders above an image say: its class, and whether it is held out."""
+"""What the folders above an image or a sound say: its class, and whether it is held out."""
 
 import os
 import re
@@ -63,4 +63,4 @@ def _classes_in_splits(folders: dict[str, tuple[str, ...]], depth: int) -> dict[
 
 
 def _no_class(folder: str) -> UserError:
-    return UserError(f"The images in {folder} have no class. Put each in a folder named after its class.")
+    return UserError(f"The files in {folder} have no class. Put each in a folder named after its class.")

@@ -1,1 +1,0 @@
-"""Folders of images. Only `classes` can be imported without Pillow."""
