@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ...core.errors import UserError, check_known
+from ...core.files import PathLike
 
 _LISTS = ("features", "ignore", "time", "missing", "classes")
 _POSITIVE = ("window", "stride", "gap_s", "image_size", "tokens", "sample_rate_hz", "clip_s")
@@ -31,8 +32,8 @@ class DataOptions:
     std: Sequence[float] = ()
     image_size: int | None = None
     augment: bool = False
-    text: str | None = None
-    tokenizer: str | None = None
+    text: str | int | None = None
+    tokenizer: PathLike | None = None
     tokens: int | None = None
     sample_rate_hz: int | None = None
     clip_s: float | None = None
@@ -45,8 +46,6 @@ class DataOptions:
             check_known(name, [each.name for each in fields(cls)], "an option of export")
             if name in _LISTS:
                 given[name] = tuple(map(str, [value] if isinstance(value, str | int | float) else value))
-            elif name in ("text", "tokenizer"):
-                given[name] = str(value)
             elif name in _POSITIVE and not value > 0:
                 raise UserError(f"{name} is {value}. Make it more than 0.")
         reading = cls(**given)

@@ -59,7 +59,7 @@ def text_form(
     if earlier and earlier.manifest.rows.text and not reading.tokenizer:
         description, tokens = json.loads(earlier.tokenizer()), tokens or earlier.manifest.rows.inputs[0].size
     else:
-        description = _description(reading.tokenizer or _name_of(module))
+        description = _description(str(reading.tokenizer or _name_of(module)))
     whole = Tokenizer(_as_bytes(description | {"padding": None, "truncation": None}))
     texts = islice(examples(path, files, columns), _MEASURED_TEXTS)
     lengths = np.array([len(whole.encode(each.text)[0]) for each in texts] or [1])
