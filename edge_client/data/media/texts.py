@@ -119,7 +119,11 @@ class Texts:
             owners.append(shared.setdefault(device, device))
             sides.append(is_test)
         if not digests:
-            raise UserError(f"No line of {self._path} has both a text and a label. Add some.", notice=notice("no rows"))
+            raise UserError(
+                f"No line of {self._path} has both a text and a label. It needs a header, and cells under "
+                f"{self._columns.column} and {self._columns.label}.",
+                notice=notice("no rows"),
+            )
         self._digests, (self._tokens, self._mask) = digests, encoded.tokens_and_mask()
         label_names, y = ((), np.array(labels, np.float32)) if numeric else _numbered(labels)
         device_names, device = ((), None) if None in owners else _numbered(owners)
