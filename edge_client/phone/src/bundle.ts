@@ -29,7 +29,7 @@ export interface Manifest {
 }
 
 export const membersOf = ({ name, int8 }: Frozen): string[] =>
-  int8 ? [`codes/${name}`, `scales/${name}`] : [`frozen/${name}`];
+  (int8 ? ["codes", "row-scales", "column-scales"] : ["frozen"]).map((folder) => `${folder}/${name}`);
 
 /** The other members are not inflated. */
 export const unzipped = (bundle: Uint8Array, names: string[]): Record<string, Uint8Array> =>

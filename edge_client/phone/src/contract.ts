@@ -32,6 +32,7 @@ export interface RowsForm {
   numbered: boolean;
   /** If the model has named inputs, a row holds each in turn, flat. */
   inputs?: unknown[];
+  sound?: object | null;
 }
 
 export const product = (shape: readonly number[]): number => shape.reduce((total, each) => total * each, 1);

@@ -85,7 +85,7 @@ export function screened(table: Rows, form: RowsForm): Rows {
   }
 
   const { shape, target_shape, features_last } = form;
-  if (form.dtype !== "int64" && !form.inputs?.length) {
+  if (form.dtype !== "int64" && !form.inputs?.length && !form.sound) {
     const spans = form.spans.length ? form.spans : spansByScaling(form.mean, form.std);
     const count = form.columns?.features.length ?? shape[features_last ? shape.length - 1 : 0];
     const columns = survey(table.x, spans, count, features_last ? 1 : product(shape.slice(1)), (index, column) => {

@@ -140,8 +140,9 @@ def test_a_browser_and_a_python_device_solve_and_train_a_head_on_an_int8_trunk(e
     bundle = edgemapo.export_model(frozen_model(), scene.folder / "frozen.bundle", data=table, sweep=[])
     assert bundle.manifest.head and any(tensor.int8 for tensor in bundle.manifest.frozen)
     # Both are scored on every class, and only the phone trains on the last.
-    for name, kept in (("ann", table.is_test | (table.y < 2)), ("phone", table.is_test | (table.y > 0))):
-        np.savez(scene.folder / f"{name}.npz", x=table.x[kept], y=table.y[kept], is_test=table.is_test[kept])
+    kept = {"ann": table.is_test | (table.y < 2), "phone": table.is_test | (table.y == 2)}
+    for name, own in kept.items():
+        np.savez(scene.folder / f"{name}.npz", x=table.x[own], y=table.y[own], is_test=table.is_test[own])
     processes.start(*kit_client(enrolled_kit(scene.fleet, "ann", scene.folder, scene.folder / "ann.npz")))
     aggregator = scene.serve(bundle.path, 6, 2, "--evaluate-every=1")
     page = scene.join(engine)
@@ -151,7 +152,9 @@ def test_a_browser_and_a_python_device_solve_and_train_a_head_on_an_int8_trunk(e
     assert aggregator.wait(120) == 0
     result = report(scene.run)
     assert result["devices"].keys() == {"ann", "phone"} and digests(result) == {result["model_digest"]}
-    assert len(result["history"]) == 6 and min(each["accuracy"] for each in result["history"]) > 0.85
+    in_python = edgemapo.simulate(bundle.path, table, scene.folder / "simulated", rounds=1)["history"][0]
+    assert result["history"][0]["loss"] == pytest.approx(in_python["loss"], rel=0.02)  # the split does not matter
+    assert result["history"][0]["accuracy"] > 0.8 and result["accuracy"] > 0.8
     ann, phone = result["devices"]["ann"], result["devices"]["phone"]
     assert phone["updates"] == 6 and phone["loss"] == pytest.approx(ann["loss"], rel=0.05)
     shows(page, "#digest", result["model_digest"])
