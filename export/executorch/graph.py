@@ -13,7 +13,7 @@ from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...edge_client.engine.executorch import runtime
-from ..onnx.graph import UnknownOperatorError
+from ..onnx.graph import OnnxOnlyError, UnknownOperatorError
 from ..projection.splicing import inputs_of, operator_name
 from . import values as v
 from .operators import MIXED, OPERATORS, expand
@@ -64,7 +64,7 @@ def _lower(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, Any]) ->
     if isinstance(lowered, Operand) or len(lowered := lowered or []) == len(examples):
         return lowered
     if (results := _kernel(target, args, kwargs, examples)) is None:
-        raise UnknownOperatorError(node)
+        raise OnnxOnlyError(node)
     # What XNNPACK did not give, such as a pooling's indices, is computed only if something reads it.
     return results[0] if isinstance(node.meta["val"], torch.Tensor) else [*lowered, *results[len(lowered) :]]
 

@@ -27,6 +27,10 @@ class UnknownOperatorError(NotImplementedError):
         super().__init__(f"the operator {operator_name(node)}")
 
 
+class OnnxOnlyError(UnknownOperatorError):
+    """ExecuTorch lacks the operator. Each graph is written for ONNX Runtime first, so that engine has it."""
+
+
 def to_onnx(traced: fx.GraphModule, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
     traced, writer = rewritten(traced), Writer()
     placeholders, results = inputs_of(traced), outputs_of(traced)

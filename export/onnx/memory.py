@@ -1,10 +1,12 @@
-"""How much memory a graph's intermediate values need."""
+"""How much memory a graph's intermediate values need, and giving it back."""
 
 import math
 from itertools import accumulate
 
+import numpy as np
 import onnx
-from onnx import helper, shape_inference
+import onnxruntime
+from onnx import helper, parser, shape_inference
 
 _VIEWS = ("Reshape", "Identity")  # ONNX Runtime gives these their input's buffer
 
@@ -30,3 +32,14 @@ def scratch_bytes(serialised: bytes) -> int:
     for name, index in last_use.items():
         change[index + 1] -= sizes.get(name, 0)
     return max(accumulate(change))
+
+
+def release_arena() -> None:
+    """ONNX Runtime keeps what a graph needed, in an arena that all graphs share. Only a run can ask it to shrink."""
+    model = parser.parse_model('<ir_version: 9, opset_import: ["": 20]> g (float[1] x) => (float[1] y) {y = Neg(x)}')
+    options, shrinking = onnxruntime.SessionOptions(), onnxruntime.RunOptions()
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    session.run(None, {"x": np.zeros(1, np.float32)}, shrinking)

@@ -114,12 +114,12 @@ def _only_index(indices: Sequence[Any]) -> tuple[int, Any]:
     return given[0]
 
 
-@lowers("index", "_unsafe_index")
+@lowers("index")
 def _index(w: Writer, x: Any, indices: Sequence[Any]) -> str:
     return _index_select(w, x, *_only_index(indices))
 
 
-@lowers("index_put", "_unsafe_index_put")
+@lowers("index_put")
 def _index_put(w: Writer, base: Any, indices: Sequence[Any], values: Any, accumulate: bool = False) -> str:
     dim, index = _only_index(indices)
     before, after = list(base.shape[:dim]), list(base.shape[dim + 1 :])

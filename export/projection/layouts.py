@@ -100,7 +100,13 @@ def _segment_length(tensor: Tensor, wanted: float) -> int:
         return abs(math.log(s / wanted)) + (0.5 if large else 0.15) * slow + (phases < min(s, _FEWEST_PHASES))
 
     nearby = range(max(1, int(0.7 * wanted)), int(1.4 * wanted) + 2)
-    return min(tensor.size, min(nearby if len(nearby) < 1 << 16 else [round(wanted)], key=cost))
+    if len(nearby) >= 1 << 16:
+        return min(tensor.size, round(wanted))
+    # A length's distance alone may cost more than one of the closest does in all, and then it need not be tried.
+    closest = range(max(1, int(wanted) - 8), int(wanted) + 9)
+    reach = math.exp(min(cost(s) for s in closest if s in nearby))
+    hopeful = range(max(nearby.start, int(wanted / reach)), min(nearby.stop, int(wanted * reach) + 2))
+    return min(tensor.size, min(hopeful, key=cost))
 
 
 def flat(tensors: Sequence[Tensor], k: int) -> Layout:

@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
+from ..tracing.memory import blank
 from ..tracing.recording import trace
 
 _VIEWS = ("alias", "detach", "permute", "view", "_unsafe_view", "squeeze", "unsqueeze", "expand")
@@ -49,7 +50,7 @@ def _piece(function: Callable[..., Any], examples: tuple[Any, ...], settings: tu
         result = function(*tensors, **dict(settings))
         return result if isinstance(result, list | tuple) else [result]
 
-    traced = trace(listed, *(torch.zeros(shape, dtype=dtype) for shape, dtype in examples))
+    traced = trace(listed, *(blank(shape, dtype) for shape, dtype in examples))
     traced.graph.eliminate_dead_code()
     return traced
 
@@ -67,7 +68,11 @@ class Splicer:
         return node
 
     def copy(self, node: fx.Node, translate: Callable[[fx.Node], Any]) -> fx.Node:
-        copied = self._graph.node_copy(node, translate)
+        # As Graph.node_copy, which spends most of its time checking the arguments again.
+        arguments: Any = fx.map_arg((node.args, node.kwargs), translate)
+        copied = self._graph.create_node(node.op, node.target, name="node")
+        copied._update_args_kwargs(*arguments)
+        copied.meta = dict(node.meta)
         if node.op == "get_attr":
             value = getattr(node.graph.owning_module, str(node.target))
             copied.target = self._names.setdefault(id(value), f"constant_{len(self._names)}")

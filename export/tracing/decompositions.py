@@ -100,6 +100,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.log10.default: lambda x: x.log() / math.log(10),
         aten.log2.default: lambda x: x.log() / math.log(2),
         **dict.fromkeys((aten.reflection_pad1d.default, aten.reflection_pad2d.default), _reflection_pad),
-        **dict.fromkeys((aten.index.Tensor, aten._unsafe_index.Tensor), _index),
-        **dict.fromkeys((aten.index_put.default, aten._unsafe_index_put.default), _index_put),
+        aten.index.Tensor: _index,
+        aten.index_put.default: _index_put,
+        aten._unsafe_index.Tensor: aten.index.Tensor,  # ExecuTorch has only the checked forms
+        aten._unsafe_index_put.default: aten.index_put.default,
     }

@@ -5,10 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.autograd.graph import saved_tensors_hooks
 from torch.func import functionalize
 
 from ...core.rows import Rows
-from ..projection.splicing import inputs_of, operator_name, outputs_of, readers
+from ..projection.splicing import inputs_of, outputs_of, readers
+from .branches import refuse_branches
+from .layers import StandIns
 from .losses import classes_last, row_losses
 from .pure_module import Loss, PureModel
 from .recording import trace
@@ -27,10 +30,11 @@ def forward_graph(model: PureModel, x: Tensor, *, training: bool) -> fx.GraphMod
 
     inputs = *model.values, x, torch.ones(len(x)), torch.rand(max(1, model.noise_size))
     # Libraries such as transformers take short cuts by a tensor's values unless torch.compiler.is_compiling().
-    with torch.compiler._compile_session_context():
+    # No backward pass follows, so autograd need save nothing.
+    with torch.compiler._compile_session_context(), saved_tensors_hooks(lambda _: None, lambda nothing: nothing):
         # PyTorch chooses between one product and many by whether the weights want a gradient.
         traced = trace(forward, *model.as_when_trained(model.values), *inputs[-3:], decompose=False)
-    _refuse_branches(traced, model)
+    refuse_branches(traced, _frozen(model))
     if any(node.target._schema.is_mutable for node in traced.graph.nodes if hasattr(node.target, "_schema")):
         traced = trace(functionalize(traced), *inputs, decompose=False)
         _replace_copies(traced)
@@ -42,15 +46,8 @@ def forward_graph(model: PureModel, x: Tensor, *, training: bool) -> fx.GraphMod
     return traced
 
 
-def _refuse_branches(traced: fx.GraphModule, model: PureModel) -> None:
-    """A trace follows one path, so Python may not look at anything that changes."""
-    fixed = zip(inputs_of(traced), model.tensors, strict=False)
-    varying = set(inputs_of(traced)) - {node for node, tensor in fixed if tensor.role == "frozen"}
-    for node in traced.graph.nodes:
-        if varying.intersection(node.all_input_nodes):
-            if operator_name(node) in ("_local_scalar_dense", "equal", "is_nonzero"):
-                raise NotImplementedError("Python code that reads a tensor's value, such as `if` or .item()")
-            varying.add(node)
+def _frozen(model: PureModel) -> list[bool]:
+    return [tensor.role == "frozen" for tensor in model.tensors]
 
 
 def _replace_copies(traced: fx.GraphModule) -> None:
@@ -91,7 +88,8 @@ def joint_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> f
     def step(*inputs: Tensor) -> Sequence[Tensor]:
         *values, x, y, mask, noise, shift, factor = inputs
         output, *statistics = forward(*values, x, mask, noise)
-        losses = row_losses(output, y, rows, loss, shift)
+        with StandIns(mask), torch.compiler._compile_session_context():
+            losses = row_losses(output, y, rows, loss, shift)
         mean = (losses * mask).sum() / mask.sum() if losses.dim() else losses
         trained = values[: roles.count("trained")]
         of_statistics = [old - new.detach() for old, new in zip(values[len(trained) :], statistics, strict=False)]
@@ -103,7 +101,9 @@ def joint_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> f
         torch.zeros(len(rows.classes) or 1),
         torch.ones(()),
     )
-    return _pruned(trace(step, *model.as_when_trained(model.values), model.x, y, *rest))
+    traced = trace(step, *model.as_when_trained(model.values), model.x, y, *rest)
+    refuse_branches(traced, _frozen(model))
+    return _pruned(traced)
 
 
 def _evaluating(model: PureModel, x: Tensor) -> Any:

@@ -152,6 +152,19 @@ def _pad(x: Tensor, pad: Any, mode: str = "constant", value: float | None = None
     return x
 
 
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """PyTorch's own reads the values, to check their range."""
+    if num_classes < 0:
+        return functional.one_hot(tensor)
+    return (tensor[..., None] == torch.arange(num_classes)).long()
+
+
+def _visibly(read: Callable[..., Any], x: Tensor, *settings: Any, **named: Any) -> Any:
+    """These ways of reading a tensor run no operator, so a trace would take what they give for a constant."""
+    x.sum().item()
+    return read(x, *settings, **named)
+
+
 class StandIns(TorchFunctionMode):
     def __init__(self, mask: Tensor) -> None:
         super().__init__()
@@ -167,6 +180,8 @@ class StandIns(TorchFunctionMode):
             functional.max_pool1d: _max_pool_1d,
             functional.interpolate: _interpolate,
             functional.pad: _pad,
+            functional.one_hot: _one_hot,
+            **{read: partial(_visibly, read) for read in (Tensor.tolist, Tensor.numpy, Tensor.__array__)},
             torch.stft: _refs.stft,  # PyTorch's own, in terms of unfold and rfft
         }
 

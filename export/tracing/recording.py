@@ -5,9 +5,11 @@ takes two to three times the CPU time: roughly 64 s against 27 s for shakespeare
 """
 
 import operator
+import sys
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -16,8 +18,29 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .decompositions import decompositions
+from .memory import LARGE_BYTES, blank, trim_heap
 
 aten: Any = torch.ops.aten
+
+_DEPEND_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_TRIM_EVERY_BYTES = 256 << 20
+_NOT_THE_USERS = ("torch.", "edgemapo.export.")
+
+
+class Source(NamedTuple):
+    """The line of the user's code that led to an operator, and the layer whose method has that line."""
+
+    file: str
+    line: int
+    layer: torch.nn.Module | None
+
+
+def _source() -> Source:
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if not frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
+            owner = frame.f_locals.get("self")
+            return Source(frame.f_code.co_filename, line, owner if isinstance(owner, torch.nn.Module) else None)
+    return Source("", 0, None)
 
 
 class EagerMode(TorchDispatchMode):
@@ -26,12 +49,20 @@ class EagerMode(TorchDispatchMode):
         return False  # nothing is compiled here, so the compiler need not be loaded
 
 
+def _is_activation(func: Any, result: Any) -> bool:
+    """Whether `result` is large, and has memory of its own with no gaps in it."""
+    if func.is_view or func._schema.is_mutable or not isinstance(result, Tensor) or not result.is_floating_point():
+        return False
+    return result.untyped_storage().nbytes() == result.nbytes >= LARGE_BYTES
+
+
 class _Recorder(EagerMode):
     def __init__(self, table: dict[Any, Callable[..., Any]]) -> None:
         super().__init__()
         self.graph, self.constants, self._table = fx.Graph(), torch.nn.Module(), table
         # By each tensor's id. Tensors are freed as they would be without the recorder, so an id may be used again.
         self._nodes: dict[int, tuple[fx.Node, weakref.ref[Tensor]]] = {}
+        self._untrimmed_bytes = 0
 
     def bind(self, node: fx.Node, value: Any) -> None:
         """meta["val"] has the value's shape and type, and no memory."""
@@ -54,6 +85,12 @@ class _Recorder(EagerMode):
             self.bind(self.graph.create_node("get_attr", name), value)
         return self._nodes[id(value)][0]
 
+    def _count(self, size_bytes: int) -> None:
+        self._untrimmed_bytes += size_bytes
+        if self._untrimmed_bytes > _TRIM_EVERY_BYTES:
+            trim_heap()
+            self._untrimmed_bytes = 0
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         for simpler in filter(None, (self._table.get(func), func.decompose)):
@@ -62,12 +99,22 @@ class _Recorder(EagerMode):
                     return result
         recorded = aten.clone.default if func is aten.lift_fresh.default else func
         node = self.graph.call_function(recorded, *map_aggregate((args, kwargs), self.node))
-        self.bind(node, result := func(*args, **kwargs))
+        if not _DEPEND_ON_VALUES.isdisjoint(func.tags):
+            node.meta["source"] = _source()
+        result = func(*args, **kwargs)
+        if _is_activation(func, result):
+            self._count(result.nbytes)
+            if self._table:  # autograd would hold it until the backward pass
+                result = blank(result.shape, result.dtype, result.stride())
+        self.bind(node, result)
         return result
 
 
 def trace(function: Callable[..., Sequence[Any]], *inputs: Tensor, decompose: bool = True) -> fx.GraphModule:
-    """`function` of tensors, returning several, as a graph."""
+    """`function` of tensors, returning several, as a graph.
+
+    With `decompose`, large results are replaced by zeros as they appear, so `function` must not look at values.
+    """
     recorder = _Recorder(decompositions() if decompose else {})
     for index, value in enumerate(inputs):
         recorder.bind(recorder.graph.placeholder(f"input_{index}"), value)

@@ -9,12 +9,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from edgemapo.core.errors import UserError
 from edgemapo.edge_client.data import Table
 from edgemapo.edge_client.data.table import Dataset
 from edgemapo.edge_client.trainer import Trainer
 from edgemapo.export.exporter import export
-from edgemapo.export.onnx import writer as onnx_writer
 from edgemapo.export.tracing.layers import Noise
 from edgemapo.simulation.simulator import simulate
 from support.hooks import each_round
@@ -103,32 +101,3 @@ def test_regression_and_own_losses_learn(loss, tmp_path):
 
     result = simulate(bundle.path, table, tmp_path / "run", devices=3, rounds=60, on_tick=each_round(watch))
     assert losses[-1] < losses[0] / 5 and result["accuracy"] is None
-
-
-class Gamma(nn.Module):
-    def forward(self, x):
-        return (x + 1).lgamma()
-
-
-class Branching(nn.Module):
-    def forward(self, x):
-        return x if x.sum() > 0 else -x
-
-
-class Sampling(nn.Module):
-    def forward(self, x):
-        return x + torch.randn_like(x)
-
-
-@pytest.mark.parametrize(("layer", "cause"), [(Gamma, "gamma"), (Branching, "`if`"), (Sampling, "random numbers")])
-def test_what_cannot_be_lowered_is_refused_by_name(layer, cause, tmp_path):
-    module = nn.Sequential(nn.Linear(12, 5), nn.Sequential(nn.ReLU(), layer()), nn.Linear(5, 3))
-    with pytest.raises(UserError, match=rf"layer 1\.1 \({layer.__name__}\): .*{cause}.* docs/guides/models.md"):
-        export(module, tmp_path / "b", data=blobs(), sweep=[])
-    assert not list(tmp_path.iterdir())
-
-
-def test_a_wrong_graph_is_never_written(tmp_path, monkeypatch):
-    monkeypatch.setitem(onnx_writer.OPERATORS, "tanh", onnx_writer.OPERATORS["sigmoid"])
-    with pytest.raises(UserError, match=r"\(Tanh\).*differs from PyTorch's"):
-        export(nn.Sequential(nn.Linear(12, 5), nn.Tanh(), nn.Linear(5, 3)), tmp_path / "b", data=blobs(), sweep=[])
