@@ -167,6 +167,7 @@ class Checker:
         loss, trained = row_losses(output, self._y, self._rows, self._loss).mean(), values[: roles.count("trained")]
         of_statistics = [old - new for old, new in zip(values[len(trained) :], statistics, strict=False)]
         gradients = torch.autograd.grad(loss, trained, materialize_grads=True)
+        trim_heap()
         return Differentiated(loss.detach(), [*gradients, *of_statistics])
 
     def _batch(self) -> list[Any]:

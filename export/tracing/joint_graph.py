@@ -77,6 +77,12 @@ def _pruned(traced: fx.GraphModule) -> fx.GraphModule:
     return traced
 
 
+def _losses(output: Tensor, y: Tensor, rows: Rows, loss: Loss | None, shift: Tensor | None = None) -> Tensor:
+    """A user's loss is traced on the same terms as their module."""
+    with StandIns(torch.ones(len(y))), torch.compiler._compile_session_context():
+        return row_losses(output, y, rows, loss, shift)
+
+
 def joint_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> fx.GraphModule:
     """(each tensor, x, y, mask, noise, shift, factor) -> (the mean loss, a gradient for each tensor that moves).
 
@@ -88,8 +94,7 @@ def joint_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) -> f
     def step(*inputs: Tensor) -> Sequence[Tensor]:
         *values, x, y, mask, noise, shift, factor = inputs
         output, *statistics = forward(*values, x, mask, noise)
-        with StandIns(mask), torch.compiler._compile_session_context():
-            losses = row_losses(output, y, rows, loss, shift)
+        losses = _losses(output, y, rows, loss, shift)
         mean = (losses * mask).sum() / mask.sum() if losses.dim() else losses
         trained = values[: roles.count("trained")]
         of_statistics = [old - new.detach() for old, new in zip(values[len(trained) :], statistics, strict=False)]
@@ -117,7 +122,7 @@ def inference_graph(model: PureModel, y: Tensor, rows: Rows, loss: Loss | None) 
 
     def infer(*inputs: Tensor) -> Sequence[Tensor]:
         output = evaluate(*inputs[:-1])
-        return row_losses(output, inputs[-1], rows, loss).expand(len(y)), classes_last(output, rows)
+        return _losses(output, inputs[-1], rows, loss).expand(len(y)), classes_last(output, rows)
 
     return _pruned(trace(infer, *model.values, model.x, y))
 

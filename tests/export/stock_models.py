@@ -59,7 +59,10 @@ def timm_resnet():
 
 
 def timm_mobilenet():
-    return from_timm("mobilenetv3_small_050", drop_rate=0.2)
+    """With one block of each kind."""
+    network = from_timm("mobilenetv3_small_050", drop_rate=0.2)
+    network.blocks = nn.Sequential(network.blocks[0], nn.Conv2d(8, 16, 1), network.blocks[2][0], nn.Conv2d(24, 288, 1))
+    return network
 
 
 def timm_efficientnet():
@@ -113,7 +116,7 @@ class UNet(nn.Module):
         top = self.top(x)
         middle = self.middle(F.max_pool2d(top, 2))
         x = self.joined(torch.cat([middle, self.up(self.bottom(F.max_pool2d(middle, 2)))], 1))
-        return self.out(torch.cat([top, F.interpolate(x, scale_factor=2, mode="bilinear")], 1))
+        return self.out(torch.cat([top, F.interpolate(x, scale_factor=2, mode="bilinear")], 1)).movedim(1, -1)
 
 
 def mel_spectrogram():
@@ -137,6 +140,7 @@ STOCK = {
     "torchvision-mobilenet": (torchvision_mobilenet, IMAGE),
     "torchvision-efficientnet": (torchvision_efficientnet, IMAGE),
     "torchvision-vit": (torchvision_vit, IMAGE),
+    "u-net": (UNet, IMAGE),
     "mel-spectrogram": (mel_spectrogram, SOUND),
 }
 

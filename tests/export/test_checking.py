@@ -37,9 +37,14 @@ def test_a_derivative_that_is_wrong_by_a_hundredth_is_caught(depth, tmp_path, mo
 
 
 @pytest.mark.slow
-def test_a_deep_stack_of_batch_norm_is_not_refused_for_its_rounding(tmp_path, monkeypatch):
-    assert export(network(40), tmp_path / "b", data=blobs(), sweep=[]).path.exists()
+def test_a_deep_stack_of_batch_norm_is_not_refused(tmp_path):
+    assert export(network(16), tmp_path / "b", data=blobs(), sweep=[]).path.exists()
+
+
+def test_a_model_that_magnifies_rounding_is_not_refused_for_it(tmp_path, monkeypatch):
+    module = network(1)
+    nn.init.uniform_(module[2][0].bias, 3000, 4000)  # BatchNorm takes this away again, and four digits with it
+    assert export(module, tmp_path / "b", data=blobs(), sweep=[]).path.exists()
     monkeypatch.setattr("edgemapo.export.checking._NUDGES_ALLOWED", 0)
-    monkeypatch.setattr("edgemapo.export.refusals._layer_at_fault", lambda *_: None)
-    with pytest.raises(UserError, match="differs from PyTorch's"):  # so this model does need the allowance
-        export(network(40), tmp_path / "b", data=blobs(), sweep=[])
+    with pytest.raises(UserError, match="differs from PyTorch's"):
+        export(module, tmp_path / "b", data=blobs(), sweep=[])

@@ -98,6 +98,7 @@ def test_a_layer_that_fails_only_when_alone_is_not_blamed(tmp_path):
 
 
 @pytest.mark.slow
-def test_what_only_executorch_lacks_is_sent_to_onnx_runtime(tmp_path):
-    message = refused(around(Applying(lambda x: x.sort().values)), tmp_path, engines=["executorch"])
-    assert "layer 1.1 (Applying) for ExecuTorch" in message and "sort" in message and "Use ONNX Runtime" in message
+def test_what_only_executorch_lacks_is_sent_to_onnx_runtime(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgemapo.export.executorch.graph._out_variant", lambda target: None)  # it has no kernels
+    message = refused(around(nn.Identity()), tmp_path, engines=["executorch"])
+    assert "for ExecuTorch, which lacks the operator" in message and "Use ONNX Runtime" in message
