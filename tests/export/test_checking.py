@@ -43,7 +43,7 @@ def test_a_deep_stack_of_batch_norm_is_not_refused(tmp_path):
 
 def test_a_model_that_magnifies_rounding_is_not_refused_for_it(tmp_path, monkeypatch):
     module = network(1)
-    nn.init.uniform_(module[2][0].bias, 3000, 4000)  # BatchNorm takes this away again, and four digits with it
+    nn.init.uniform_(module[2][0].bias, 30_000, 40_000)  # BatchNorm takes this away again, and five digits with it
     assert export(module, tmp_path / "b", data=blobs(), sweep=[]).path.exists()
     monkeypatch.setattr("edgemapo.export.checking._NUDGES_ALLOWED", 0)
     with pytest.raises(UserError, match="differs from PyTorch's"):
