@@ -58,8 +58,8 @@ class Predictor:
         scaled = model_input(self._as_rows(x, inputs), self.rows)
         if not np.isfinite(scaled).all():
             raise UserError("x holds NaN or infinity. Fill or remove such rows.")
-        inputs = (self._trunk(row[None]) if self._trunk else row[None] for row in scaled)
-        output = np.concatenate([np.array(self._graph([*self._tensors, row])[0]) for row in inputs])
+        features = (self._trunk(row[None]) if self._trunk else row[None] for row in scaled)
+        output = np.concatenate([np.array(self._graph([*self._tensors, row])[0]) for row in features])
         if self.rows.target_mean:
             return output * np.array(self.rows.target_std, np.float32) + np.array(self.rows.target_mean, np.float32)
         return output
@@ -70,7 +70,7 @@ class Predictor:
             raise UserError("This model has no classes. Call it to get its output.")
         return np.array(self.rows.classes)[self(x, **inputs).argmax(axis=-1)]
 
-    def _as_rows(self, x: Given, inputs: Mapping[str, ArrayLike]) -> Array:
+    def _as_rows(self, x: Any, inputs: Mapping[str, ArrayLike]) -> Array:
         if self.rows.sound and (paths := _each(x, str | os.PathLike)):
             from .data.media.sounds import read_sound
 

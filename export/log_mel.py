@@ -1,11 +1,8 @@
 """What turns waveforms into the input of a model of sound. It is traced with the module, so it lies in every graph."""
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import conv1d
 
 from ..core.rows import Sound
 
@@ -17,20 +14,11 @@ def _mel(hz: np.ndarray | float) -> np.ndarray:
     return 2595 * np.log10(1 + hz / 700)
 
 
-@cache
-def _filters(rate_hz: int, mels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The DFT under a Hann window (2 * bins, 1, window), as cosines then sines, and the bands (mels, bins).
-
-    Each band is a triangle on the mel scale, and is at least as wide as a bin, so that none is empty.
-    """
-    window = round(WINDOW_S * rate_hz)
-    times, bins = np.arange(window), np.arange(window // 2 + 1)
-    angles = 2 * np.pi * (np.outer(bins, times) % window) / window
-    dft = np.concatenate([np.cos(angles), np.sin(angles)]) * np.sin(np.pi * times / window) ** 2
+def _bands(rate_hz: int, window: int, mels: int) -> np.ndarray:
+    """(mels, bins): triangles on the mel scale. Each is at least as wide as a bin, so that none is empty."""
     corners = 700 * (10 ** (np.linspace(0, _mel(rate_hz / 2), mels + 2) / 2595) - 1) * window / rate_hz
-    offsets, widths = bins - corners[1:-1, None], np.maximum(np.diff(corners), 1)[:, None]
-    bands = np.maximum(0, 1 - np.where(offsets < 0, -offsets / widths[:-1], offsets / widths[1:]))
-    return dft[:, None].astype(np.float32), bands.astype(np.float32)
+    offsets, widths = np.arange(window // 2 + 1) - corners[1:-1, None], np.maximum(np.diff(corners), 1)[:, None]
+    return np.maximum(0, 1 - np.where(offsets < 0, -offsets / widths[:-1], offsets / widths[1:])).astype(np.float32)
 
 
 class FrontEnd:
@@ -38,7 +26,9 @@ class FrontEnd:
 
     def __init__(self, sound: Sound) -> None:
         self._sound = sound
-        self._filters = [torch.from_numpy(each) for each in _filters(sound.rate_hz, sound.mels)] if sound.mels else []
+        self._window, self._hop = round(WINDOW_S * sound.rate_hz), round(HOP_S * sound.rate_hz)
+        self._hann = torch.from_numpy(np.hanning(self._window + 1)[:-1].astype(np.float32))
+        self._bands = torch.from_numpy(_bands(sound.rate_hz, self._window, sound.mels))
 
     def __call__(self, waves: Tensor) -> Tensor:
         sound, x = self._sound, waves
@@ -49,7 +39,5 @@ class FrontEnd:
 
     def log_mel(self, waves: Tensor) -> Tensor:
         """(n, mels, frames)."""
-        dft, bands = self._filters
-        squares = conv1d(waves[:, None], dft, stride=round(HOP_S * self._sound.rate_hz)).square()
-        bins = bands.shape[1]
-        return (bands @ (squares[:, :bins] + squares[:, bins:]) + _FLOOR).log()
+        spectra = torch.stft(waves, self._window, self._hop, window=self._hann, center=False, return_complex=True)
+        return (self._bands @ torch.view_as_real(spectra).square().sum(dim=-1) + _FLOOR).log()
