@@ -9,7 +9,7 @@ from ..core.method.replay import digest
 from .reporting.chance import no_better_than_chance
 from .reporting.costs import costs_until, energy_by_device, energy_figures, fedavg_bytes, fleet_energy, spending_figures
 from .reporting.memory import memory_claim
-from .reporting.quality import evaluation, fairness, macro_f1
+from .reporting.quality import binary_f1, evaluation, fairness, macro_f1
 from .reporting.stages import StageCosts
 from .store.database import Store, read_run
 from .store.tables.energy import SourceTotal
@@ -48,6 +48,7 @@ def report(run: PathLike) -> dict[str, Any]:
             "metric": metric,
             **{key: latest[key] for key in _SCORES},
             "macro_f1": macro_f1(store, latest["round"]),
+            "f1": binary_f1(store, latest["round"]),
             "no_better_than_chance": no_better_than_chance(store),
             "fairness": fairness((device[metric] for device in devices.values()), metric),
             "absent": [name for name in devices if name not in latest["devices"]],

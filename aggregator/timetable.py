@@ -74,7 +74,7 @@ def set_timetable(store: Store, every_s: float | None, until: Until | None, *, r
     if until and (stored is None or until.text != stored.text):
         if until.time is not None and until.time <= time.time():
             raise UserError(f"--until {until.text} has passed: it is {spoken(time.time())} here. Give a later time.")
-        if until.accuracy and not (settings.evaluate_every and store.bundle.manifest.rows.classes):
+        if until.accuracy and not (settings.evaluate_every and store.bundle.manifest.rows.tallied_classes):
             raise UserError("An accuracy as --until needs a classifier, and --evaluate-every above 0. Or give a time.")
         store.facts.until = until
         is_new = store.facts.attempt < 0

@@ -21,6 +21,8 @@ class Columns:
     apart. Lines more than `gap_s` apart by their `time` columns are never in one window.
     `missing` lists the markers of a missing value, besides the usual ones.
     `header` is all the columns of the sample, in order: a file without a header is read by it.
+    `label` is empty if nothing is predicted. With `other_labels`, there is a number to predict in each.
+    With `horizon`, labels come from that many lines after the window or, with `every_step`, from each line up to it.
     """
 
     features: tuple[str, ...]
@@ -32,10 +34,48 @@ class Columns:
     stride: int = 1
     gap_s: float | None = None
     decimal: Literal["", ".", ","] = ""
+    other_labels: tuple[str, ...] = ()
+    horizon: int = 0
+    every_step: bool = False
 
     def __post_init__(self) -> None:
         if self.window < 0 or self.stride < 1:
             raise ValueError("a window or its stride is negative")
+        if self.horizon < 0 or (self.horizon and not self.window):
+            raise ValueError("a horizon is negative, or has no window")
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label, *self.other_labels) if self.label else ()
+
+    @property
+    def row_lines(self) -> int:
+        """How many lines in a row give one row its inputs and targets."""
+        return max(1, self.window) + self.horizon
+
+    @property
+    def target_lines(self) -> int:
+        """How many of those, at the end, hold its targets."""
+        return self.horizon if self.every_step else 1
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Each output decides between 0 and 1. It is a logit or, with `probabilities`, a number from 0 to 1.
+
+    `classes` names the 0 and the 1 of a single output, if they have names. With `own_loss`, y may hold other numbers.
+    """
+
+    classes: tuple[str, ...] = ()
+    probabilities: bool = False
+    own_loss: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.classes) not in (0, 2):
+            raise ValueError("an output decides between two classes")
+
+    def decisions(self, output: NDArray[Any]) -> NDArray[np.int64]:
+        return (output > (0.5 if self.probabilities else 0)).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -98,7 +138,8 @@ class Sound:
 class Rows:
     """With `classes`, y holds class numbers: one, or `target_shape` of them for next-token prediction.
 
-    Without, y is float32: a regression's target, or whatever the user's own loss takes.
+    Without, y is float32: a regression's target, the 0s and 1s of a `binary` task, or whatever the user's own loss
+    takes. If the model `reconstructs`, y is the row itself, as the model takes it.
 
     The model takes (x - mean) / std, with a missing value (NaN) as 0.
     `mean` and `std` have a number per feature or channel, to be reshaped to `scaling_shape`; empty, they do
@@ -135,8 +176,14 @@ class Rows:
     inputs: tuple[Input, ...] = ()
     text: Text | None = None
     sound: Sound | None = None
+    binary: Binary | None = None
+    reconstructs: bool = False
 
     def __post_init__(self) -> None:
+        if bool(self.classes) + bool(self.binary) + self.reconstructs > 1:
+            raise ValueError("the rows have several tasks")
+        if self.reconstructs and not (self.has_features and math.prod(self.target_shape) == math.prod(self.shape)):
+            raise ValueError("the rows cannot be reconstructed")
         if self.inputs and self.shape != (sum(each.size for each in self.inputs),):
             raise ValueError("the inputs do not fill a row")
         if (self.text and not self.inputs) or (self.sound and len(self.shape) != 1):
@@ -178,6 +225,27 @@ class Rows:
             each.name: x[:, end - each.size : end].reshape(-1, *each.shape)
             for each, end in zip(self.inputs, ends, strict=True)
         }
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The names that a label may have, whether a softmax or a single sigmoid chooses between them."""
+        return self.binary.classes if self.binary else self.classes
+
+    @property
+    def choices(self) -> int:
+        """How many answers a cross-entropy is over, so a guess has a loss of log(choices). 0 for other losses."""
+        return 2 if self.binary and not self.binary.own_loss else len(self.classes)
+
+    @property
+    def binary_labels(self) -> int:
+        """How many separate labels a binary task has. The pixels of a mask all share one."""
+        lengths = [length for length in self.target_shape if length != 1]
+        return 0 if not self.binary else lengths[0] if len(lengths) == 1 else 1
+
+    @property
+    def tallied_classes(self) -> int:
+        """How many classes are counted for accuracy. Binary label j has two: 2j for its 0s, and 2j + 1 for its 1s."""
+        return 2 * self.binary_labels or len(self.classes)
 
     @property
     def target_dtype(self) -> str:

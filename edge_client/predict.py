@@ -55,20 +55,40 @@ class Predictor:
         A model with several inputs takes them by name, as a dict or as keywords. A model of text also takes
         strings, and one of sound the paths of WAV files: one, or a list.
         """
-        scaled = model_input(self._as_rows(x, inputs), self.rows)
-        if not np.isfinite(scaled).all():
-            raise UserError("x holds NaN or infinity. Fill or remove such rows.")
-        features = (self._trunk(row[None]) if self._trunk else row[None] for row in scaled)
-        output = np.concatenate([np.array(self._graph([*self._tensors, row])[0]) for row in features])
+        output = self._output(self._scaled(x, inputs))
         if self.rows.target_mean:
             return output * np.array(self.rows.target_std, np.float32) + np.array(self.rows.target_mean, np.float32)
         return output
 
     def labels(self, x: Given = None, **inputs: ArrayLike) -> Array:
-        """The name of the likeliest class of each row or, for next-token models, of each position."""
+        """The name of the likeliest class of each row or, for next-token models, of each position.
+
+        A multi-label model gives 0s and 1s, shaped as its y.
+        """
+        if binary := self.rows.binary:
+            decisions = binary.decisions(self(x, **inputs))
+            is_single = decisions.size == len(decisions)
+            return np.array(binary.classes or ("0", "1"))[decisions.ravel()] if is_single else decisions
         if not self.rows.classes:
             raise UserError("This model has no classes. Call it to get its output.")
         return np.array(self.rows.classes)[self(x, **inputs).argmax(axis=-1)]
+
+    def anomaly_scores(self, x: ArrayLike) -> Array:
+        """(n,) each row's mean squared reconstruction error, in scaled units. An unusual row scores high."""
+        if not self.rows.reconstructs:
+            raise UserError("This model does not reconstruct its input. Export one with --task reconstruction.")
+        scaled = self._scaled(x, {})
+        return np.square(self._output(scaled).reshape(scaled.shape) - scaled).reshape(len(scaled), -1).mean(axis=1)
+
+    def _scaled(self, x: Given, inputs: Mapping[str, ArrayLike]) -> Array:
+        scaled = model_input(self._as_rows(x, inputs), self.rows)
+        if not np.isfinite(scaled).all():
+            raise UserError("x holds NaN or infinity. Fill or remove such rows.")
+        return scaled
+
+    def _output(self, scaled: Array) -> Array:
+        features = (self._trunk(row[None]) if self._trunk else row[None] for row in scaled)
+        return np.concatenate([np.array(self._graph([*self._tensors, row])[0]) for row in features])
 
     def _as_rows(self, x: Any, inputs: Mapping[str, ArrayLike]) -> Array:
         if self.rows.sound and (paths := _each(x, str | os.PathLike)):

@@ -11,6 +11,7 @@ from ..core.method import seeds
 from ..core.method.layout import FEWEST_STATISTICS_ROWS
 from ..core.method.seeds import Floats
 from ..core.protocol.messages import ClassCounts, Training
+from ..core.rows import Rows
 from .data.cache import Cache
 from .data.media.augmenting import augment
 from .data.table import Array, Dataset
@@ -68,6 +69,17 @@ def batches(rows: Array, batch_rows: int, steps: int, *key: object) -> Iterator[
             order = np.concatenate([order, rows[_drawn(len(rows), size * (steps - step), *key, step)]])
         yield order[:size]
         order = order[size:]
+
+
+def _actual_and_predicted(y: Array, output: Array, form: Rows) -> tuple[Array, Array]:
+    """As places among `form.tallied_classes`. Both are empty for a regression, or if the output has no such scores."""
+    if form.binary:
+        y = y.reshape(-1, form.binary_labels)
+        zeros, known = 2 * np.arange(form.binary_labels), (y == 0) | (y == 1)
+        return (zeros + (y == 1))[known], (zeros + form.binary.decisions(output.reshape(y.shape)))[known]
+    if form.classes and output.shape == (*y.shape, len(form.classes)):
+        return y, output.argmax(axis=-1)
+    return np.empty(0, np.int64), np.empty(0, np.int64)
 
 
 class Trainer:
@@ -140,9 +152,11 @@ class Trainer:
         """
         layout, steps, data = self.layout, training.steps, data.screened
         a = layout.expand(seed, training.draw)
-        classes = len(self.bundle.manifest.rows.classes)
+        form = self.bundle.manifest.rows
+        classes = len(form.classes)
         counts = data.class_counts(classes) if classes else np.ones(1)
-        whitener = Whitener(layout, classes=classes, coverage=float((counts > 0).mean())) if layout.whitened else None
+        coverage = float((counts > 0).mean())
+        whitener = Whitener(layout, classes=form.choices, coverage=coverage) if layout.whitened else None
         descent = Descent(layout, training, weights=self._weights, a=a, whitener=whitener)
         shift = self._log_prior(counts) * training.logit_adjustment if training.logit_adjustment and classes else None
         batch_count = steps + 1 if training.exact_loss else steps
@@ -174,14 +188,12 @@ class Trainer:
         return np.log(shares / np.array(self.bundle.manifest.class_shares or 1)).astype(np.float32)
 
     def score(self, data: Dataset) -> Scored:
-        manifest, data = self.bundle.manifest, data.screened
-        classes = len(manifest.rows.classes)
+        form, data = self.bundle.manifest.rows, data.screened
+        classes = form.tallied_classes
         counts, total_loss = np.zeros((3, classes), np.int64), 0.0
-        for actual, losses, output, *_ in self._inferred(data, data.test):
+        for y, losses, output, *_ in self._inferred(data, data.test):
             total_loss += float(losses.sum())
-            if not classes or output.shape != (*actual.shape, classes):  # a regression, or the user's own loss
-                continue
-            predicted = output.argmax(axis=-1)
+            actual, predicted = _actual_and_predicted(y, output, form)
             for count, labels in zip(counts, (actual, predicted, actual[actual == predicted]), strict=True):
                 count += np.bincount(labels.ravel(), minlength=classes)
         tallies = tuple(

@@ -9,13 +9,14 @@ from ..core.files import PathLike
 class DataKeywords(TypedDict, total=False):
     """The fields of `DataOptions`. docs/guides/data.md and media.md explain each."""
 
-    label: str | int | None
+    label: str | int | Sequence[str | int] | None
     features: Sequence[str]
     ignore: Sequence[str]
     time: Sequence[str]
     missing: Sequence[str]
     decimal: str
     window: int | None
+    horizon: int | None
     stride: int | None
     gap_s: float | None
     features_last: bool | None

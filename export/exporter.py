@@ -90,9 +90,7 @@ def export(
         name, module = (type(model).__name__, model) if isinstance(model, nn.Module) else build(model)
         earlier = None if from_run is None else trained_model(from_run)
         known = task.rows if task else earlier.rows if earlier and data is None else None
-        rows, sample = describe(
-            module, data, known, own_loss=bool(own_loss), earlier=earlier and earlier.bundle, **reading
-        )
+        rows, sample = describe(module, data, known, loss=own_loss, earlier=earlier and earlier.bundle, **reading)
         knows = None
         if earlier:
             module, rows, knows = continued(module, rows, earlier, source=str(from_run))
@@ -116,7 +114,7 @@ def export(
             ]
             head = Head(*map(names.index, start.head), knows=knows or ()) if start.solves else None
             # Once its head is solved, a model counts as trained.
-            times_chance = 0 if head else calibration.against_chance(first.loss.item(), len(rows.classes))
+            times_chance = 0 if head else calibration.against_chance(first.loss.item(), rows.choices)
             reach = calibration.reach(times_chance)
             offered = layouts.offered(
                 pure_model.tensors, calibration.spreads(pure_model), kinds, k=k, sweep=sweep, reach=reach
@@ -135,7 +133,7 @@ def export(
         batch_rows=batch_rows,
         tensors=tuple(tensor for tensor in pure_model.tensors if tensor.role != "frozen"),
         layouts=offered,
-        rates=calibration.rates(offered, first.gradients, classifies=bool(rows.classes), times_chance=times_chance),
+        rates=calibration.rates(offered, first.gradients, classifies=bool(rows.choices), times_chance=times_chance),
         noise_size=pure_model.noise_size,
         slices=slices,
         aliases=pure_model.aliases,

@@ -7,7 +7,7 @@ import numpy as np
 from ..aggregator.rounds.roster import MAX_DEVICES
 from ..core.errors import UserError, check_known
 from ..core.mqtt.address import check_name
-from ..edge_client.data.table import Array, Dataset, Table, grouped
+from ..edge_client.data.table import Array, Dataset, Table, grouped, squeezed
 
 SPLITS = ("owner", "iid", "shards", "dirichlet")
 _DEVICES, _SHARDS, _CONCENTRATION = 10, 2, 0.5
@@ -63,7 +63,7 @@ class Split:
         train, test = random.permutation(data.train), random.permutation(data.test)
         if self.kind not in ("shards", "dirichlet"):
             return np.array_split(train, count), np.array_split(test, count)
-        if not data.form or not data.form.classes or data.form.target_shape:
+        if not data.form or not data.form.tallied_classes or squeezed(data.form.target_shape):
             raise UserError(f"--split {self.kind} needs one class for each row. Use --split iid or owner.")
         labels = data.y[np.arange(len(data.y))].ravel().astype(np.int64)
         if self.kind == "shards":

@@ -16,21 +16,27 @@ def no_better_than_chance(store: Store) -> str | None:
     if not store.facts.finished or not round:
         return None
     classes = store.scores.class_totals(round, on_test_set=False) or store.scores.class_totals(round, on_test_set=True)
-    finding = _of_classes(classes) if classes else _of_regression(store, store.scores.evaluation(round))
+    if classes:
+        finding = _of_classes(classes, labels=store.bundle.manifest.rows.binary_labels or 1)
+    else:
+        finding = _of_regression(store, store.scores.evaluation(round))
     return finding and f"The model is no better than chance: {finding}. {' '.join(_causes(store))}"
 
 
-def _of_classes(classes: list[ClassCounts]) -> str | None:
-    """Chance is the accuracy that the same predictions would have if they were dealt to the rows at random."""
+def _of_classes(classes: list[ClassCounts], *, labels: int = 1) -> str | None:
+    """Chance is the accuracy that the same predictions would have if they were dealt to the rows at random.
+
+    In a multi-label task, each row is counted once for each of its `labels`.
+    """
     rows, correct = sum(each.actual for each in classes), sum(each.correct for each in classes)
     if correct == rows:
         return None
-    chance = sum(each.actual * each.predicted for each in classes) / rows**2
+    chance = labels * sum(each.actual * each.predicted for each in classes) / rows**2
     if correct / rows > chance + _STANDARD_ERRORS * math.sqrt(max(0.0, chance * (1 - chance)) / rows):
         return None
-    if sum(each.predicted > 0 for each in classes) == 1:
-        return f"it gives all {rows:,} held-out rows the same class"
-    return f"on {rows:,} held-out rows, guessing would score about {chance:.0%}"
+    if sum(each.predicted > 0 for each in classes) == labels:
+        return f"it gives all {rows // labels:,} held-out rows the same {'class' if labels == 1 else 'labels'}"
+    return f"on {rows // labels:,} held-out rows, guessing would score about {chance:.0%}"
 
 
 def _of_regression(store: Store, scores: Evaluation) -> str | None:

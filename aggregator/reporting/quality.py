@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable
 from typing import Any
 
+from ...core.protocol.messages import ClassCounts
 from ..store.database import Store
 from ..store.tables.scores import Evaluation
 
@@ -36,12 +37,25 @@ def fairness(scores: Iterable[float | None], metric: str) -> dict[str, Any]:
 
 
 def macro_f1(store: Store, round: int | None) -> float | None:
-    """The mean of 2 * correct / (actual + predicted) over the classes that occur, on the rows that accuracy pools."""
-    if round is None:
-        return None
-    for on_test_set in (False, True):
-        classes = store.scores.class_totals(round, on_test_set=on_test_set)
-        occurring = [counts for counts in classes if counts.actual + counts.predicted]
-        if scores := [2 * counts.correct / (counts.actual + counts.predicted) for counts in occurring]:
-            return statistics.fmean(scores)
-    return None
+    """The mean F1 of the classes that occur or, in a multi-label task, of the labels that do."""
+    classes = _occurring(store, round, only_ones=store.bundle.manifest.rows.binary_labels > 1)
+    return statistics.fmean(_f1([counts]) for counts in classes) if classes else None
+
+
+def binary_f1(store: Store, round: int | None) -> float | None:
+    """The F1 of the 1s of a single-sigmoid or multi-label task, all labels together."""
+    ones = _occurring(store, round, only_ones=True) if store.bundle.manifest.rows.binary else []
+    return _f1(ones) if ones else None
+
+
+def _f1(classes: list[ClassCounts]) -> float:
+    return 2 * sum(each.correct for each in classes) / sum(each.actual + each.predicted for each in classes)
+
+
+def _occurring(store: Store, round: int | None, *, only_ones: bool) -> list[ClassCounts]:
+    """On the rows that accuracy pools. The 1s of binary labels are the odd classes."""
+    for on_test_set in (False, True) if round is not None else ():
+        classes = store.scores.class_totals(round or 0, on_test_set=on_test_set)
+        if occurring := [counts for counts in classes if counts.actual + counts.predicted]:
+            return [counts for counts in occurring if counts.label % 2 or not only_ones]
+    return []

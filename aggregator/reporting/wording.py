@@ -91,6 +91,8 @@ def summary(result: dict[str, Any]) -> dict[str, str]:
     }
     if metric == "accuracy":
         figures["Macro-F1"] = number(result["macro_f1"])
+    if result.get("f1") is not None:
+        figures["F1"] = number(result["f1"])
     if result[f"test_{metric}"] is not None:
         figures["Common test set"] = score(result[f"test_{metric}"], metric)
     training = result["stages"]["training"]

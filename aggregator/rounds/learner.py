@@ -41,7 +41,7 @@ class Learner:
         self._run = strategy.run = RunContext(
             settings=self._settings,
             layout=history.layout,
-            classes=len(history.bundle.manifest.rows.classes),
+            classes=history.bundle.manifest.rows.choices,
             state=stored.get("strategy", {}),
             note=note,
         )

@@ -73,7 +73,7 @@ class Switchboard:
         settings, bundle = store.settings, history.bundle
         sizes = bundle.path.stat().st_size, sum(bundle.manifest.memory(settings.layout).values())
         self.announcement = Announcement(store.facts.run_id, settings.seed, settings.layout, bundle.sha256, *sizes)
-        self._deadline_s, self._classes = settings.deadline_s, len(bundle.manifest.rows.classes)
+        self._deadline_s, self._classes = settings.deadline_s, bundle.manifest.rows.tallied_classes
         inputs = bundle.manifest.head_inputs
         self._sums_size = head.vector_size(classes=self._classes, inputs=inputs) if inputs else 0
         self.members: dict[str, Member] = {}

@@ -42,7 +42,7 @@ class Mix(NamedTuple):
 
 @dataclass(frozen=True)
 class RunContext:
-    """What a strategy knows of its run. `classes` is 0 for a regression.
+    """What a strategy knows of its run. `classes` is 0 for a regression, and 2 for sigmoid outputs.
 
     `state` is stored as JSON with each round, and comes back when the run resumes. `note` adds an event to the report.
     """

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ...core.rows import Rows
+
 
 def _reading(meaning: str, metavar: str | None = None) -> Any:
     return typer.Option(help=meaning, metavar=metavar, rich_help_panel="Reading the data")
@@ -24,17 +26,18 @@ def export(
     from_run: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Start from a run's model.")] = None,
     solve_head: Annotated[bool | None, typer.Option(help="Solve the last layer in round 1. On if it is new.")] = None,
     int8: Annotated[bool, typer.Option(help="Store a frozen trunk in 8 bits, if that does no harm.")] = True,
-    label: Annotated[str | None, _reading("The CSV column to predict: its name, or its number from 1.", "COL")] = None,
+    label: Annotated[list[str] | None, _reading("A CSV column to predict, by name or number from 1.", "COL")] = None,
     features: Annotated[list[str] | None, _reading("A column to learn from. Repeat it for several.", "COL")] = None,
     ignore: Annotated[list[str] | None, _reading("A column to leave out. Repeat it for several.", "COL")] = None,
     time: Annotated[list[str] | None, _reading("The time column. Repeat it for a date and a time.", "COL")] = None,
     missing: Annotated[list[str] | None, _reading("What marks a missing value, such as -200.", "TEXT")] = None,
     decimal: Annotated[str | None, _reading("The decimal mark, where a file leaves it in doubt.", ".|,")] = None,
     window: Annotated[int | None, _reading("Lines in a time window.")] = None,
+    horizon: Annotated[int | None, _reading("Forecast this many lines beyond the window.")] = None,
     stride: Annotated[int | None, _reading("Lines between the starts of windows.")] = None,
     gap_s: Annotated[float | None, _reading("A longer pause between lines ends a window.")] = None,
     features_last: Annotated[bool | None, _reading("Windows are (time, features), not (features, time).")] = None,
-    task: Annotated[str | None, _reading("Overrides what the labels suggest.", "classification|regression")] = None,
+    task: Annotated[str | None, _reading("classification, multi-label, regression or reconstruction.")] = None,
     classes: Annotated[list[str] | None, _reading("A class. Repeat it for all, in the model's order.", "NAME")] = None,
     scale: Annotated[bool | None, _reading("Standardise each feature by the sample. On for CSV.")] = None,
     mean: Annotated[list[float] | None, _reading("A channel's mean, as a pretrained model wants. Repeat it.")] = None,
@@ -69,6 +72,19 @@ def export(
     if sound := rows.sound:
         form = f"{sound.mels} log-mel bands" if sound.mels else "a waveform"
         print(f"It takes {rows.shape[0] / sound.rate_hz:.3g} s of sound at {sound.rate_hz:,} Hz, as {form}.")
-    if columns := manifest.rows.columns:
-        kind = f"one of {', '.join(manifest.rows.classes)}" if manifest.rows.classes else "a number"
-        print(f"It predicts {columns.label} ({kind}) from {', '.join(columns.features)}.")
+    if sentence := _task_in_words(rows):
+        print(sentence)
+
+
+def _task_in_words(rows: Rows) -> str:
+    columns = rows.columns
+    features = ", ".join(columns.features) if columns else "its input"
+    if rows.reconstructs:
+        return f"It reconstructs {features}, and gives anomaly scores."
+    kind = f"one of {', '.join(rows.class_names)}" if rows.class_names else "0 or 1" if rows.binary else "a number"
+    if not columns:
+        return f"Each output predicts {kind}." if rows.binary else ""
+    if columns.horizon:
+        steps = f"1 to {columns.horizon}" if columns.every_step else columns.horizon
+        return f"It forecasts {', '.join(columns.labels)}, {steps} line(s) ahead, from {features}."
+    return f"It predicts {', '.join(columns.labels)} ({kind}) from {features}."

@@ -107,7 +107,7 @@ def _show_scores(console: Console, report: dict[str, Any]) -> None:
     console.print(f"{scores}, on held-out rows at round {report['evaluated_round']}.", style="bold")
     if report["no_better_than_chance"]:
         console.print(report["no_better_than_chance"], style="bold")
-    labels = ("Worst 5%", "Best 5%", "Variance across devices", "Macro-F1", "Common test set")
+    labels = ("Worst 5%", "Best 5%", "Variance across devices", "Macro-F1", "F1", "Common test set")
     console.print(" ".join(f"{label}: {figures[label]}." for label in labels if label in figures))
     if absent:
         more = f" and {len(absent) - _MOST_DEVICES_SHOWN} more" if len(absent) > _MOST_DEVICES_SHOWN else ""

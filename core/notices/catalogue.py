@@ -72,6 +72,7 @@ _ABOUT_THE_DEVICE = {
     "no consent": "Its owner has not agreed to train.",
     "no rows yet": "It has no rows to train on yet.",
     "rows of another model": "Its rows are for another model. Choose a file, or record again.",
+    "task not for phones": "The phone page cannot train reconstruction, multi-label or single-sigmoid models.",
     "page failed": "The page failed. The phone shows why.",
     "unknown": "It reports something that this version of edgemapo does not know. Upgrade the aggregator.",
 }
@@ -116,7 +117,7 @@ def _column(place: int, rows: Rows | None) -> str:
         return f"the column {rows.text.label if place == LABEL else rows.text.column!r}"
     columns = rows.columns if rows else None
     if place == LABEL:
-        return f"the column {columns.label!r}" if columns else "the label"
+        return f"the column {columns.label!r}" if columns and len(columns.labels) == 1 else "the label"
     if columns and 0 <= place < len(columns.features):
         return f"the column {columns.features[place]!r}"
     return f"the bundle's feature {place + 1}"

@@ -72,7 +72,7 @@ def unmapped(values: Indexed) -> Indexed:
 def read_npy(path: Path, inputs: Collection[str] = ()) -> Table:
     """`path` is a folder of x.npy and y.npy, or its x.npy. `inputs` are as for `_table`."""
     files = {file.stem.lower(): file for file in (path if path.is_dir() else path.parent).glob("*.npy")}
-    if not _has_rows_and_labels(files) or not (path.is_dir() or path.stem.lower() == "x"):
+    if not _has_rows(files) or not (path.is_dir() or path.stem.lower() == "x"):
         raise UserError(
             f"{path} is not a pair of x.npy and y.npy. Save the rows and their labels so, in one folder. "
             "For several inputs, give the folder.",
@@ -98,7 +98,7 @@ def read_npz(path: Path, inputs: Collection[str] = ()) -> Table:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {each.filename.removesuffix(".npy").lower(): each for each in archive.infolist()}
-            if not _has_rows_and_labels(members):
+            if not _has_rows(members):
                 raise UserError(
                     f"{path} holds {', '.join(list(members)[:9]) or 'nothing'}, not x and y. {expected}.",
                     notice=notice("unreadable file"),
@@ -117,13 +117,15 @@ def label_name(stored: Collection[str]) -> str:
     return next((name for name in _LABELS if name in stored), "")
 
 
-def _has_rows_and_labels(stored: Collection[str]) -> bool:
-    return bool(label_name(stored)) and any(name not in (*_LABELS, *_ABOUT_ROWS) for name in stored)
+def _has_rows(stored: Collection[str]) -> bool:
+    """Without labels, only its name shows that an array is rows."""
+    has_others = any(name not in (*_LABELS, *_ABOUT_ROWS) for name in stored)
+    return "x" in stored or (bool(label_name(stored)) and has_others)
 
 
 def _table(stored: Collection[str], load: Callable[[str, bool], Any], inputs: Collection[str], source: str) -> Table:
     """The model's input is x, unless others of `inputs` are stored. With neither, any array that fits y may be one."""
-    y = load(label_name(stored), True)
+    y: Any = load(label, True) if (label := label_name(stored)) else None
     about = {name: load(name, False) for name in _ABOUT_ROWS if name in stored}
     free = [name for name in stored if name not in (*_LABELS, *_ABOUT_ROWS)]
     wanted = {"x", *map(str.lower, inputs)}

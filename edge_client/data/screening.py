@@ -18,7 +18,8 @@ _MOST_COLUMNS_NAMED = 4  # for each kind of fault
 
 def screened(data: Dataset, form: Rows) -> Dataset:
     """`data` less the rows whose target is a marker, and with a `screen` for the markers among its inputs."""
-    if not form.classes and (form.target_mean or form.columns):  # a user's own loss may take anything
+    has_numbers = not (form.class_names or form.reconstructs)
+    if has_numbers and (form.target_mean or form.columns):  # a user's own loss may take anything
         data = _without_marked_targets(data, form)
     if not form.has_features:
         return data
@@ -118,5 +119,5 @@ def _warn_of_range(form: Rows, column: int) -> None:
 
 def _column(form: Rows, column: int) -> str:
     if column == LABEL:
-        return form.columns.label if form.columns else "y"
+        return " or ".join(form.columns.labels) if form.columns else "y"
     return form.columns.features[column] if form.columns else f"feature {column + 1}"

@@ -74,7 +74,7 @@ class Source:
         path, (kind, files) = Path(self._data), survey(self._data)
         if kind == "csv" and self._rows and self._rows.text:
             self._texts = self._texts or self._open_texts(path, self._rows)
-            return self._texts.read(files, numeric=not self._rows.classes)
+            return self._texts.read(files, numeric=not self._rows.class_names)
         if kind == "csv":
             self._logs = self._logs or self._open_logs(path, files)
             return self._logs.read(files)
@@ -101,6 +101,8 @@ class Source:
         if rows and rows.columns:
             columns = rows.columns
             if self._label:
+                if len(columns.labels) != 1 or columns.horizon:
+                    raise UserError("--label renames a single label, and cannot for this model's task. Leave it out.")
                 label = column_numbered(self._label, files, columns) if self._label.isdigit() else self._label
                 if label.casefold() in map(str.casefold, columns.features):
                     raise UserError(f"{label} is an input of this model. To predict it, export with --label {label}.")
@@ -111,7 +113,7 @@ class Source:
         return Logs(
             path,
             columns,
-            numeric=bool(rows and not rows.classes),
+            numeric=bool(rows and not rows.class_names),
             features_last=bool(rows and rows.features_last),
             complete=bool(rows and not rows.mean),
             cache=self._cache,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .screening import Screen
 
 Array = NDArray[Any]
+_NO_LABELS = np.empty((0, 0), np.float32)
 _PIECE_VALUES = 1 << 16
 _SPREAD_VALUES, _SPREAD_ROWS = 1 << 20, 1 << 14
 
@@ -49,13 +50,14 @@ class FileRows(Protocol):
 class Table:
     """Rows as the user stored them. `device` says who owns each. For a model with several inputs, `x` is a dict.
 
+    With no labels, `y` has no columns.
     The fields after `source` are for readers of files. With `labels`, y holds places in that list, and with
     `device_names`, so does `device`. `held_out` is the split to use for want of `is_test`. With `checked`,
     a NaN in x is a missing value. `held_out_in_whole` is the split of a larger table, from which a kit's rows were cut.
     """
 
     x: Indexed
-    y: Indexed
+    y: Indexed = field(default_factory=lambda: _NO_LABELS)
     is_test: Array | None = None
     device: Array | None = None
     source: str = "the data"
@@ -74,6 +76,8 @@ class Table:
                 object.__setattr__(self, name, np.asarray(column))  # a list, a tensor or a data frame
         if not self.x.shape or len(self.x) == 0:
             raise UserError(f"x in {self.source} has no rows. Give it one row per example.", notice=notice("no rows"))
+        if self.y is None or self.y is _NO_LABELS:
+            object.__setattr__(self, "y", np.empty((len(self.x), 0), np.float32))
         if self.x.dtype.kind not in "fiub":
             raise UserError(
                 f"x in {self.source} holds {self.x.dtype}, not numbers. Save it as float32.",
@@ -89,6 +93,14 @@ class Table:
                 )
         if self.is_test is not None and not np.isin(self.is_test, (0, 1)).all():
             raise UserError(f"is_test in {self.source} must hold only True and False, or 1 and 0.")
+
+    def check_labelled(self) -> None:
+        if 0 in self.y.shape:
+            raise UserError(
+                f"{self.source} has x, but no y. Save the labels as y or, to learn without labels, export with "
+                "--task reconstruction.",
+                notice=notice("unreadable file"),
+            )
 
     def owners(self) -> dict[str, Array]:
         """The row numbers of each owner."""
@@ -147,7 +159,9 @@ class Dataset:
         x[...] = _scaled(self.screen.cleaned(stored) if self.screen else stored, form, divisor)
 
     def fill_targets(self, rows: Array, y: Array) -> None:
-        targets, form = self.y[rows].reshape(y.shape), self.form
+        if (form := self.form) and form.reconstructs:
+            return self.fill_inputs(rows, y.reshape(len(y), *form.shape))
+        targets = self.y[rows].reshape(y.shape)
         if form and form.target_mean:
             targets = (targets - np.array(form.target_mean)) / np.array(form.target_std)
         y[...] = targets
@@ -285,6 +299,14 @@ def check_tokens(values: Indexed, count: int | None, what: str) -> None:
             )
 
 
+def first_not_binary(values: Indexed) -> int | None:
+    """The first row with a value other than 0 and 1."""
+    for numbers, piece in pieces(values):
+        if (other := (piece != 0) & (piece != 1)).any():
+            return int(numbers[np.argwhere(other)[0, 0]])
+    return None
+
+
 def as_text(values: Array) -> list[str]:
     if values.dtype.kind in "fb" and np.isfinite(values).all() and (values == np.rint(values)).all():
         values = values.astype(np.int64)
@@ -306,11 +328,22 @@ def _distinct(values: Indexed, names: tuple[str, ...]) -> tuple[list[str], Array
 
 def _targets(table: Table, rows: Rows) -> Indexed:
     y, what = table.y, f"y in {table.source}"
-    if squeezed(y.shape[1:]) != squeezed(rows.target_shape):
+    if rows.reconstructs:
+        return y
+    table.check_labelled()
+    is_flattened = table.checked and math.prod(y.shape[1:]) == math.prod(rows.target_shape)  # a forecast may be
+    if squeezed(y.shape[1:]) != squeezed(rows.target_shape) and not is_flattened:
         wanted = f"shape {rows.target_shape}" if squeezed(rows.target_shape) else "one label"
         hint = ", not one-hot rows" if rows.classes else ""
         raise UserError(f"{what} has shape {y.shape}. Give {wanted} per row{hint}.", notice=notice("wrong shape"))
     numeric = y.dtype.kind in "fiub" and not table.labels
+    if rows.binary and (rows.binary.classes or not numeric):
+        return _class_numbers(table, rows)
+    if rows.binary and not rows.binary.own_loss and (row := first_not_binary(y)) is not None:
+        raise UserError(
+            f"Row {row} of {what} holds a value other than 0 and 1. Correct it, or export with --task regression.",
+            notice=notice("unknown label"),
+        )
     if not rows.classes:
         if not numeric:
             raise UserError(
@@ -331,7 +364,7 @@ def _class_numbers(table: Table, rows: Rows) -> Array:
 
     People count from 0 or from 1. So places are taken only if the bundle is `numbered`, or a 0 shows how these count.
     """
-    classes = rows.classes
+    classes = rows.class_names or ("0", "1")
     known = {name.casefold(): number for number, name in enumerate(classes)}
     known |= {name: number for number, name in enumerate(classes)}
     names, which = table.distinct_labels()

@@ -62,4 +62,7 @@ def continued(module: nn.Module, rows: Rows, earlier: Predictor, *, source: str)
 
 def _form(rows: Rows) -> str:
     columns = f" of {', '.join(rows.columns.features).casefold()}" if rows.columns else ""
-    return f"{rows.dtype} rows {rows.shape}{columns}"
+    task = " to reconstruct" if rows.reconstructs else ""
+    if rows.binary and not rows.binary.own_loss:
+        task = f" labelled {' or '.join(rows.binary.classes or '01').casefold()}"
+    return f"{rows.dtype} rows {rows.shape}{columns}{task}"

@@ -48,6 +48,8 @@ def starting_point(
     """`knows` lists the classes that an earlier run has trained. With `can_tell`, the batch is real and labelled."""
     head = find_head(module, x) if solve_head or knows is not None or is_pretrained(module) else None
     solvable = head and head.inputs <= _MOST_SOLVED_INPUTS and head.scores.shape == (len(x), len(rows.classes))
+    if solve_head and rows.binary:
+        raise UserError("--solve-head needs an output for each class, and these outputs are sigmoids. Leave it out.")
     if solve_head and not solvable:
         raise UserError(
             f"--solve-head needs a classifier that ends in a trainable nn.Linear, with a bias, at most "

@@ -22,7 +22,7 @@ from .options import DataOptions
 from .sound import sound_forms
 from .text import text_form, wants_text
 
-_FOR_CSV = ("label", "features", "ignore", "time", "missing", "decimal", "window", "stride", "gap_s")
+_FOR_CSV = ("label", "features", "ignore", "time", "missing", "decimal", "window", "horizon", "stride", "gap_s")
 _OPTIONS = {  # by the kind of data: its name, and the options that suit it
     "csv": ("CSV of numbers", _FOR_CSV),
     "texts": ("CSV of text", ("label", "missing", "text", "tokenizer", "tokens")),
@@ -61,7 +61,7 @@ class Sample:
 
     def table(self, rows: Rows | None = None) -> Table:
         """With no `rows`, labels are text and windows are (features, time)."""
-        numeric, features_last = bool(rows and not rows.classes), bool(rows and rows.features_last)
+        numeric, features_last = bool(rows and not rows.class_names), bool(rows and rows.features_last)
         if self._texts:
             return self._texts.read(self._files, numeric=numeric)
         if self._kind in IN_CLASS_FOLDERS:
@@ -79,8 +79,14 @@ class Sample:
 
     def _choose_columns(self) -> Columns:
         reading = self._reading
-        columns = choose_columns(self._files, **{name: getattr(reading, name) for name in _FOR_CSV[:6]})
+        columns = choose_columns(
+            self._files,
+            **{name: getattr(reading, name) for name in _FOR_CSV[:6]},
+            forecasts=bool(reading.horizon),
+            reconstructs=reading.task == "reconstruction",
+        )
         columns = replace(columns, window=reading.window or 0, stride=reading.stride or 1, gap_s=reading.gap_s)
+        columns = replace(columns, horizon=reading.horizon or 0)
         if columns.window and columns.time and not columns.gap_s:
             return replace(columns, gap_s=Logs(Path(str(self._data)), columns).usual_gap_s(self._files))
         if columns.gap_s and not columns.time:

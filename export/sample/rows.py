@@ -1,6 +1,5 @@
 """Learns what rows look like from the user's sample and from what the module accepts."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,9 +14,11 @@ from ...core.rows import Rows
 from ...edge_client.data.csv.cells import is_number
 from ...edge_client.data.inputs import NamedArrays
 from ...edge_client.data.table import Dataset, Table, pieces, prepare, squeezed
+from ..tracing.pure_module import Loss
 from .options import DataOptions
 from .reading import Sample
 from .sound import standardised
+from .tasks import binary, class_order, forecast, reconstruction
 from .trying import first_accepted, named_forms
 from .values import division, measured
 
@@ -27,27 +28,37 @@ def describe(
     data: PathLike | Table | None,
     known: Rows | None,
     *,
-    own_loss: bool = False,
+    loss: Loss | None = None,
     earlier: Bundle | None = None,
     **options: Any,
 ) -> tuple[Rows, Dataset | None]:
     """The rows that the bundle will fix, and the sample in that form. A built-in task has `known` rows.
 
-    `options` are the fields of `DataOptions`. With `own_loss`, float targets are unscaled and may have any shape.
+    `options` are the fields of `DataOptions`. With a `loss`, float targets are unscaled and may have any shape.
     Texts and sounds are read as by the `earlier` bundle, if the model continues from one.
     """
-    reading = DataOptions.of(options)
+    reading, own_loss = DataOptions.of(options), loss is not None
     if data is None:
         if known is None or reading != DataOptions():
             raise UserError("Export needs to see what the model takes. Give --data, with rows as devices hold them.")
         return replace(known, numbered=True), None
+    if known and (reading.horizon or reading.task in ("reconstruction", "multi-label")):
+        raise UserError("A built-in model has its own task. Leave out --task and --horizon, or give your own model.")
     sample = Sample(data, reading, module, earlier)
     table = sample.table(known)
     if known is None:
         rows, output = first_accepted(
             module, _forms(module, table, sample, reading), table.source, advice=_advice(sample)
         )
-        rows = _targets(rows, output, table, reading, own_loss)
+        if reading.task == "reconstruction":
+            rows = reconstruction(rows, output)
+        elif sample.columns and sample.columns.horizon:
+            rows, sample.columns = replace(rows, target_shape=output), forecast(sample.columns, output)
+        else:
+            table.check_labelled()
+            rows = binary(module, rows, output, table, reading, loss) or _targets(
+                rows, output, table, reading, own_loss
+            )
     else:
         rows = _renamed(known, table, reading)
     rows = replace(rows, columns=sample.columns, augmented=reading.augment)
@@ -62,7 +73,8 @@ def describe(
     rows = measured(rows, dataset, reading, own_loss=own_loss, images=sample.kind == "images")
     if rows.sound and not (earlier and earlier.manifest.rows.sound):
         rows = replace(rows, sound=standardised(rows.sound, dataset))
-    if rows.classes and not rows.target_shape and any(map(str.isdigit, table.distinct_labels()[0])):
+    has_one_label = rows.class_names and (rows.binary or not rows.target_shape)
+    if has_one_label and any(map(str.isdigit, table.distinct_labels()[0])):
         rows = replace(rows, numbered=True)  # `prepare` has seen that they count from 0
     return rows, replace(dataset, form=rows, tokenizer=sample.tokenizer)
 
@@ -132,14 +144,9 @@ def _targets(rows: Rows, output: tuple[int, ...], table: Table, reading: DataOpt
         fits = squeezed(output) == squeezed(shape)
         if not fits and not own_loss:
             raise UserError(f"The model gives {output} per row, and {what} have shape {shape}. Change its last layer.")
-        if not (reading.task or own_loss):
-            if set(names) == {"0", "1"}:
-                raise UserError(f"The model has one output, and {what} are 0 and 1. Give it two, or --task regression.")
-            if squeezed(shape) and np.isin(first, (0, 1)).all() and (first.sum(axis=-1) == 1).all():
-                raise UserError(f"y in {table.source} is one-hot. Give one label per row, or give --task regression.")
         return replace(rows, target_shape=output if fits else shape)
     if not scores:
-        seen = f" ({', '.join(sorted(words or names, key=_order)[:6])})" if names else ""
+        seen = f" ({', '.join(sorted(words or names, key=class_order)[:6])})" if names else ""
         raise UserError(
             f"The model's output has shape {output} per row, and {what}{seen} have {shape}. Give it a score for each "
             "class on its last axis or, if the labels are numbers with a marker for missing ones, give --missing."
@@ -149,16 +156,12 @@ def _targets(rows: Rows, output: tuple[int, ...], table: Table, reading: DataOpt
     return replace(rows, classes=_classes(names, output[-1], table.source, reading), target_shape=output[:-1])
 
 
-def _order(name: str) -> tuple[float, str]:
-    return (float(name) if name.lstrip("-").isdecimal() else math.inf, name.casefold())
-
-
 def _classes(names: list[str], count: int, source: str, reading: DataOptions) -> tuple[str, ...]:
     """In order of number, then of name. Class numbers need not all occur in the sample."""
     if not reading.classes and all(name.isdecimal() and int(name) < count for name in names):
         return tuple(map(str, range(count)))
     spellings = {name.casefold(): name for name in sorted(names, reverse=True)}
-    classes = tuple(reading.classes or sorted(names if len(names) == count else spellings.values(), key=_order))
+    classes = tuple(reading.classes or sorted(names if len(names) == count else spellings.values(), key=class_order))
     if len(classes) != count:
         where = "--classes" if reading.classes else source
         raise UserError(

@@ -73,6 +73,8 @@ def text_form(
 
 
 def _columns(layout: TextLayout, file: str, reading: DataOptions) -> Text:
+    if not isinstance(reading.label, str | int | None):
+        raise UserError("A CSV of text takes one --label. For several, save its tokens and a y of 0s and 1s as .npz.")
     label = None if reading.label is None else find_column(reading.label, layout.names, file)
     prose = [name for name in layout.prose_columns() if name != label]
     if not (reading.text or prose):

@@ -28,11 +28,11 @@ def division(table: Table, rows: Rows) -> Literal["all", "uint8", "none"]:
 def measured(rows: Rows, data: Dataset, reading: DataOptions, *, own_loss: bool, images: bool) -> Rows:
     """`rows` with its scaling and spans. They come from training rows only, spread over the whole sample."""
     chosen = data.train[:: math.ceil(len(data.train) * math.prod(rows.shape) / _MEASURED_VALUES)]
-    if not rows.classes and (rows.columns or not own_loss):
+    if not (rows.class_names or rows.reconstructs) and (rows.columns or not own_loss):
         y = data.y[chosen].reshape(-1, rows.target_shape[-1] if rows.target_shape else 1)
-        _check_markers(y, [rows.columns.label if rows.columns else "y"] * y.shape[1], rows, reading)
+        _check_markers(y, [" or ".join(rows.columns.labels) if rows.columns else "y"] * y.shape[1], rows, reading)
         rows = replace(rows, target_spans=_spans(y))
-        if not own_loss:
+        if not (own_loss or rows.binary):
             mean, std = _moments(y)
             rows = replace(rows, target_mean=mean, target_std=std)
     if not rows.has_features:

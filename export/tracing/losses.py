@@ -6,6 +6,8 @@ from torch import Tensor
 from ...core.rows import Rows
 from .pure_module import Loss
 
+_LEAST_PROBABILITY = 1e-7
+
 
 def classes_last(output: Tensor, rows: Rows) -> Tensor:
     """Scores may come as (n, T, classes), or as PyTorch's losses take them: (n, classes, T)."""
@@ -13,14 +15,26 @@ def classes_last(output: Tensor, rows: Rows) -> Tensor:
     return output.movedim(1, -1) if first and output.shape[-1] != len(rows.classes) else output
 
 
+def _binary_cross_entropy(output: Tensor, y: Tensor, *, probabilities: bool) -> Tensor:
+    """A logit z is scored as the softmax of (0, z), which cannot overflow and has the right gradient at 0."""
+    if probabilities:
+        of_zero, of_one = (1 - output + _LEAST_PROBABILITY).log(), (output + _LEAST_PROBABILITY).log()
+        return -(y * of_one + (1 - y) * of_zero)
+    answers = torch.arange(2).to(output.dtype)
+    shares = y[..., None] * answers + (1 - y[..., None]) * (1 - answers)
+    return -((output[..., None] * answers).log_softmax(-1) * shares).sum(-1)
+
+
 def row_losses(output: Tensor, y: Tensor, rows: Rows, own: Loss | None, shift: Tensor | None = None) -> Tensor:
-    """(n,) cross-entropy if there are classes, and else squared error; or () if `own` gives one number."""
+    """(n,) cross-entropy for classes or 0s and 1s, and else squared error; or () if `own` gives one number."""
     if own:
         losses = own(output, y)
     elif rows.classes:  # one-hot rows spare the backward pass a scatter
         one_hot = (y[..., None] == torch.arange(len(rows.classes))).to(output.dtype)
         scores = classes_last(output, rows)
         losses = -((scores if shift is None else scores + shift).log_softmax(-1) * one_hot).sum(-1)
+    elif rows.binary:
+        losses = _binary_cross_entropy(output.reshape(y.shape), y, probabilities=rows.binary.probabilities)
     else:
         losses = (output.reshape(y.shape) - y).square()
     return losses.reshape(len(y), -1).mean(1) if losses.dim() > 1 else losses

@@ -17,6 +17,10 @@ log = logging.getLogger(__name__)
 
 ROLES = ("device", "recording", "istest")
 _LABELS = ("label", "y", "target", "class")
+_NO_LABEL = (
+    "To forecast a column from its past, give --window N --horizon N. "
+    "To find anomalies with no labels, give --task reconstruction."
+)
 _TIME = re.compile(r"(date|time|datetime|timestamp|ts|unixtime|millis)\(?(s|ms|us|ns|utc)?\)?")
 _ROW_NAME = re.compile(r"[,;]*|#|id|index|row|rownames|unnamed:\d+")
 _SERIAL_NUMBER = re.compile(
@@ -45,29 +49,40 @@ def find_column(wanted: str | int, names: Sequence[str], path: str | Path) -> st
 def choose_columns(
     files: Sequence[str],
     *,
-    label: str | int | None = None,
+    label: str | int | Sequence[str | int] | None = None,
     features: Sequence[str] = (),
     ignore: Sequence[str] = (),
     time: Sequence[str] = (),
     missing: Sequence[str] = (),
     decimal: str = "",
+    forecasts: bool = False,
+    reconstructs: bool = False,
 ) -> Columns:
-    """By default, the features are all columns of numbers but the label, times, counters, row names and `ROLES`."""
-    layout, path = first_layout(files, str(label or "")), files[0]
+    """By default, the features are all columns of numbers but the label, times, counters, row names and `ROLES`.
+
+    The labels of a model that `forecasts` are among its features. If no column is a label, every feature is.
+    """
+    wanted = [] if label is None else [label] if isinstance(label, str | int) else list(label)
+    layout, path = first_layout(files, str(wanted[0]) if wanted else ""), files[0]
     names = layout.names
     if decimal:
         check_known(decimal, ".,", "a decimal mark")
-    label = usual_label(layout, path) if label is None else find_column(label, layout.written_names, path)
+    labels = list(dict.fromkeys(find_column(name, layout.written_names, path) for name in wanted))
+    if not labels:
+        labels = _named_as_label(layout, path) if forecasts or reconstructs else [usual_label(layout, path)]
+    apart = [] if forecasts else labels
     chosen, ignored, times = (
         [find_column(name, layout.written_names, path) for name in given] for given in (features, ignore, time)
     )
-    if label in chosen:
-        raise UserError(f"{label} is the label, so it cannot be a feature too. Take it out of --features.")
+    if not reconstructs and (both := [name for name in apart if name in chosen]):
+        raise UserError(
+            f"{both[0]} is the label, so it cannot be a feature too. Take it out of --features. {_NO_LABEL}"
+        )
     markers = {marker.lower() for marker in missing}
     free = {
         name: [cell for cell in layout.column(at) if cell.lower() not in markers]
         for at, name in enumerate(names)
-        if name not in (label, *ignored, *times, *chosen)
+        if name not in (*apart, *ignored, *times, *chosen)
         and key(name) not in ROLES
         and not _ROW_NAME.fullmatch(key(name))
     }
@@ -87,26 +102,37 @@ def choose_columns(
         pairs = (pair for pair in permutations(timely, 2) if is_moment(" ".join(free[name][0] for name in pair)))
         times = next(pairs, [name for name in (*timely, *clocks) if name not in chosen][:1])
     if not chosen:
-        raise UserError(f"{path} has no column of numbers besides {label}. Name the inputs with --features.")
+        besides = f" besides {', '.join(apart)}" if apart else ""
+        advice = "" if forecasts or reconstructs else f" {_NO_LABEL}"
+        raise UserError(f"{path} has no column of numbers{besides}. Name the inputs with --features.{advice}")
+    first, *others = [""] if reconstructs else labels or chosen
     return Columns(
         tuple(chosen),
-        label,
+        first,
         names,
         tuple(times),
         tuple(missing),
         decimal="," if decimal == "," else "." if decimal else "",
+        other_labels=tuple(others),
     )
+
+
+def _named_as_label(layout: Dialect, path: str) -> list[str]:
+    """The column with a label's usual name, if there is one."""
+    keys = list(map(key, layout.names))
+    for usual in _LABELS:
+        if usual in keys and not (usual == "y" and "x" in keys):  # beside x, y is an axis
+            return [find_column(layout.names[keys.index(usual)], layout.names, path)]
+    return []
 
 
 def usual_label(layout: Dialect, path: str) -> str:
     if not layout.has_header:
         return layout.names[-1]
-    keys = list(map(key, layout.names))
-    for usual in _LABELS:
-        if usual in keys and not (usual == "y" and "x" in keys):  # beside x, y is an axis
-            return find_column(layout.names[keys.index(usual)], layout.names, path)
+    if found := _named_as_label(layout, path):
+        return found[0]
     listed = ", ".join(filter(None, layout.names[:40]))
-    raise UserError(f"Which column of {path} is to be predicted? Give --label: {listed}.")
+    raise UserError(f"Which column of {path} is to be predicted? Give --label: {listed}. {_NO_LABEL}")
 
 
 def named(layout: Dialect, columns: Columns, path: str) -> tuple[str, ...]:

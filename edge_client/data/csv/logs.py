@@ -53,7 +53,8 @@ class Logs:
         complete: bool = False,
         cache: Cache | None = None,
     ) -> None:
-        self._path, self._columns, self._numeric, self._cache = path, columns, numeric, cache or Cache()
+        self._path, self._columns, self._cache = path, columns, cache or Cache()
+        self._numeric = numeric or len(columns.labels) != 1 or bool(columns.horizon)
         self._features_last, self._complete, self._is_folder = features_last, complete, path.is_dir()
         self._labels, self._devices, self._recordings = Words(), Words(), Recordings()
         self._stretch = stretch_lines(columns)
@@ -136,8 +137,8 @@ class Logs:
         classes = np.array([*(self._labels[label] for label in file.lines.labels), np.nan], np.float32)
         for records in file.lines.records.pieces(file.done):
             target = records["target"]
-            if not self._numeric:
-                target = classes[np.nan_to_num(target, nan=-1).astype(np.intp)]
+            # One number for each line, which is NaN if any label is missing.
+            target = target.sum(axis=1) if self._numeric else classes[np.nan_to_num(target, nan=-1).astype(np.intp)]
             for key, places in _by_series(records):
                 own = records[places]
                 if key not in file.series:
@@ -159,8 +160,15 @@ class Logs:
         elif self._is_folder:  # each log starts at its own point of the pattern, or short ones would never be held out
             count = Count(self._stretch * (zlib.crc32(records["values"][0].tobytes()) % _STARTING_POINTS))
         else:
-            count = Count()
+            count = Count(self._first_number(len(records)))
         return Series(lines.records, self._columns, records, device=owner, count=count)
+
+    def _first_number(self, lines: int) -> int:
+        """A series to forecast or reconstruct may end before its first held-out stretch. Then its end is held out."""
+        columns, boundary = self._columns, HELD_OUT_NUMBER * self._stretch
+        trained = lines - max(lines // 5, columns.row_lines + lines // 10)
+        is_short = 2 * columns.row_lines <= trained < boundary and lines < boundary + columns.row_lines
+        return boundary - trained if is_short and (columns.horizon or not columns.label) else 0
 
     def _add(self, batch: list[Piece]) -> None:
         numbers = np.empty(0, np.int32)
@@ -184,8 +192,9 @@ class Logs:
     def _table(self, series: list[Series]) -> Table:
         columns = self._columns
         if not (series := [each for each in series if len(each)]):
-            what = f"{columns.window} lines in a row, with no gap, that end in" if columns.window else "line with"
-            text = f"{self._path} has no {what} a value for {columns.label}. Add labelled lines."
+            what = f"{columns.row_lines} lines in a row, with no gap, that end in" if columns.window else "line with"
+            wanted = f"a value for {' and '.join(columns.labels)}. Add labelled" if columns.label else "a reading. Add"
+            text = f"{self._path} has no {what} {wanted} lines."
             raise UserError(text, notice=notice("no rows"))
         owners = [each.device for each in series]
         if min(owners) < 0 <= max(owners):
@@ -198,7 +207,7 @@ class Logs:
             device = np.repeat(np.array(owners, np.min_scalar_type(max(owners))), list(map(len, series)))
         return Table(
             Windows(series, columns, self._features_last),
-            Targets(series) if self._numeric else _joined([each.classes for each in series]),
+            Targets(series, columns) if self._numeric else _joined([each.classes for each in series]),
             held_out if is_explicit else None,
             device,
             str(self._path),
@@ -218,7 +227,8 @@ class Logs:
             if all(each.count and not each.count.step for each in own):
                 reason = f"whole recordings are held out, which takes {LEAST_RECORDINGS}, two of them of one class"
             else:
-                reason = f"that takes over {HELD_OUT_NUMBER * self._stretch + self._columns.window} lines in a file"
+                fewest = HELD_OUT_NUMBER * self._stretch + self._columns.window + self._columns.horizon
+                reason = f"that takes over {fewest} lines in a file"
             whose = f" for {self._devices.texts[owner]}" if owner >= 0 else ""
             explain_none_held_out(f"{self._path}{whose}", f"{reason}, and lines that were never trained on")
 

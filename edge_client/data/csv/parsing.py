@@ -39,7 +39,7 @@ class LineParser:
     """Each line becomes one record of `dtype`. These are its fields, of which the last three are not always there:
 
     - `values`, the features, with NaN for a missing one.
-    - `target`: a number or, unless `numeric`, a place in `labels`. NaN on an unlabelled line.
+    - `target`: a number for each label or, unless `numeric`, a place in `labels`. NaN on an unlabelled line.
     - `times`: every reading of the time for windows, and otherwise one, which only tells lines apart.
     - `roles`: places in `words` of the device and the recording, and is_test. -1 stands for none.
     - `breaks`: how many damaged lines and repeated headers came before. No window spans one.
@@ -61,7 +61,7 @@ class LineParser:
                 raise
 
         self._features = [place(name, column) for column, name in enumerate(columns.features)]
-        self._label = place(columns.label, LABEL)
+        self._targets = [place(name, LABEL) for name in columns.labels]
         try:
             self._time = list(map(place, columns.time))
         except UserError:
@@ -71,16 +71,17 @@ class LineParser:
         keys = list(map(key, names))
         self._roles = [keys.index(role) if role in keys and role != key(columns.label) else None for role in ROLES]
         self._has_roles = any(at is not None for at in self._roles)
-        examples = (cell for at in (*self._features, self._label) for cell in layout.column(at))
+        examples = (cell for at in (*self._features, *self._targets) for cell in layout.column(at))
         self._cells = Cells(examples, columns.missing, columns.decimal, layout.times(self._time))
-        for at in () if columns.decimal else (*self._features, self._label):
+        for at in () if columns.decimal else (*self._features, *self._targets):
             if cell := self._cells.doubtful(layout.column(at)):
                 raise UserError(
                     f"{cell!r} in the column {names[at]} of {path} may have decimals or thousands. "
                     "Save it without thousands marks, or export with --decimal , or --decimal .",
                     notice=notice("doubtful decimals"),
                 )
-        fields: list[Any] = [("values", "<f4", (len(self._features),)), ("target", "<f8" if numeric else "<f4")]
+        target = ("target", "<f8", (len(self._targets),)) if numeric else ("target", "<f4")
+        fields: list[Any] = [("values", "<f4", (len(self._features),)), target]
         if self._time:
             fields.append(("times", "<f8", (READINGS if self._windowed else 1,)))
         if self._has_roles:
@@ -97,7 +98,7 @@ class LineParser:
         """ValueError if the line is damaged."""
         width = len(self._names)
         # A logger may leave an empty last label out altogether.
-        fewest = width - (self._label == width - 1)
+        fewest = width - (width - 1 in self._targets)
         if len(record.cells) > width or record.width < fewest:
             raise ValueError(f"it has {record.width} cells, not {width}. Correct or remove it")
         cells = record.cells + [""] * (width - len(record.cells))
@@ -110,10 +111,12 @@ class LineParser:
             rest.append([_NO_ROLE if at is None else read(cells[at]) for read, at in readers])
         if self._windowed:
             rest.append(breaks)
-        label = None if record.ended or self._numeric else self._cells.label(cells[self._label])
+        if self._numeric:
+            return values, [self._cells.number(cells[at]) for at in self._targets], *rest
+        label = None if record.ended else self._cells.label(cells[self._targets[0]])
         if label and label not in self.labels and any(known.startswith(label) for known in self.labels):
             raise ValueError("its label is cut short")
-        return values, self._target(cells[self._label]), *rest
+        return values, self._class(cells[self._targets[0]]), *rest
 
     def block(self, text: bytes, breaks: int) -> Array | None:
         """The records of whole lines, one for each, as `line` would give them. None if any needs a closer look."""
@@ -138,8 +141,8 @@ class LineParser:
         records = np.empty(len(columns[0]), self.dtype)
         for place, at in enumerate(self._features):
             records["values"][:, place] = self._cells.numbers(columns[at])
-        labels = columns[self._label]
-        if self._names[self._label] in labels and any(map(self.is_header, zip(*columns, strict=True))):
+        telling = (*self._targets, *self._features)[0]
+        if self._names[telling] in columns[telling] and any(map(self.is_header, zip(*columns, strict=True))):
             return None
         if self._time:
             times = columns[self._time[0]]
@@ -153,14 +156,17 @@ class LineParser:
                 records["roles"][:, place] = _NO_ROLE if at is None else _each(read, columns[at])
         if self._windowed:
             records["breaks"] = breaks
-        records["target"] = self._cells.numbers(labels) if self._numeric else _each(self._target, labels)
-        if (np.isnan(records["target"]) & np.isnan(records["values"]).all(axis=1)).any():
+        if self._numeric:
+            for place, at in enumerate(self._targets):
+                records["target"][:, place] = self._cells.numbers(columns[at])
+        else:
+            records["target"] = _each(self._class, columns[self._targets[0]])
+        unlabelled = np.isnan(records["target"]).all(axis=1) if self._numeric else np.isnan(records["target"])
+        if (unlabelled & np.isnan(records["values"]).all(axis=1)).any():
             return None  # perhaps no line at all, but a comment or a row of separators
         return records
 
-    def _target(self, cell: str) -> float:
-        if self._numeric:
-            return self._cells.number(cell)
+    def _class(self, cell: str) -> float:
         label = self._cells.label(cell) if cell.strip(",;") else None
         return math.nan if label is None else self.labels[label]
 

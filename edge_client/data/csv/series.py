@@ -11,6 +11,7 @@ from ..cache import Records
 from ..held_out import is_held_out
 from ..held_out.keys import Keys, run_keys, sample_keys
 from ..held_out.ledger import Count
+from ..inputs import squeezed
 from ..table import Array
 from .times import steps
 
@@ -21,7 +22,7 @@ _LEAST_DATE = 1e8  # a smaller time counts from a boot or from midnight, and so 
 
 def stretch_lines(columns: Columns) -> int:
     """How many lines in a row are held out together. Neighbours in time are too alike to be parted."""
-    return max(_STRETCH_LINES, _STRETCH_WINDOWS * columns.window) if columns.time or columns.window else 1
+    return max(_STRETCH_LINES, _STRETCH_WINDOWS * columns.row_lines) if columns.time or columns.window else 1
 
 
 class Runs:
@@ -67,6 +68,7 @@ class Series:
         self.classes: list[Array] = []
         self._lines, self._ends = Runs(1), Runs(columns.stride if columns.window else 1)
         self._last, self._was_held_out, self._unbroken = first[:1].copy(), False, 0
+        self._labelled = 0
         # A line is known by its date and values. With no date, equal lines come by chance, so it takes a run of them.
         is_dated = "times" in _fields(first) and bool((first["times"] > _LEAST_DATE).any())
         self._run_lines = 1 if is_dated or stretch_lines(columns) == 1 else _RUN_LINES
@@ -92,14 +94,17 @@ class Series:
         return Piece(self, lines, self._keys(records), target, cuts, None)
 
     def add(self, piece: Piece, numbers: Array, *, numeric: bool) -> None:
-        """`numbers` are those of the piece's keys. No window spans a held-out line and another."""
+        """`numbers` are those of the piece's keys. No row's inputs and targets span a held-out line and another."""
         columns, usable = self._columns, ~np.isnan(piece.target)
         held_out = is_held_out(numbers // stretch_lines(columns)) if piece.is_test is None else piece.is_test
         if columns.window:
             places = np.arange(len(usable))
             cuts = piece.cuts | np.diff(held_out, prepend=self._was_held_out)
             unbroken = places + 1 - np.maximum.accumulate(np.where(cuts, places, -self._unbroken))
-            usable &= (unbroken >= columns.window) & ((unbroken - columns.window) % columns.stride == 0)
+            labelled = places + 1 - np.maximum.accumulate(np.where(usable, -self._labelled, places + 1))
+            usable = (unbroken >= columns.row_lines) & ((unbroken - columns.row_lines) % columns.stride == 0)
+            usable &= labelled >= columns.target_lines
+            self._labelled = int(labelled[-1])
             self._was_held_out, self._unbroken = bool(held_out[-1]), int(unbroken[-1])
         self._ends.extend(len(self._lines) + np.flatnonzero(usable))
         self._lines.extend(piece.lines)
@@ -108,9 +113,9 @@ class Series:
             classes = piece.target[usable]
             self.classes.append(classes.astype(np.min_scalar_type(int(classes.max(initial=0)))))
 
-    def take(self, rows: Array, field: str, length: int) -> Array:
-        """(rows, length, ...) of a field of the last `length` lines of each row."""
-        return self.records.take(self._lines[self._ends[rows][:, None] + np.arange(1 - length, 1)], field)
+    def take(self, rows: Array, field: str, length: int, *, before: int) -> Array:
+        """(rows, length, ...) of a field of `length` lines of each row, which end `before` lines before it does."""
+        return self.records.take(self._lines[self._ends[rows][:, None] - before + np.arange(1 - length, 1)], field)
 
     def _keys(self, records: Array) -> Keys:
         values = records["values"]
@@ -135,12 +140,12 @@ class StackedSeries:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def _take(self, rows: Array, field: str, shape: tuple[int, ...]) -> Array:
+    def _take(self, rows: Array, field: str, shape: tuple[int, ...], *, before: int = 0) -> Array:
         found = np.empty((len(rows), *shape), self.dtype)
         which = np.searchsorted(self._firsts, rows, "right") - 1
         for number in set(which.tolist()):
             here = which == number
-            found[here] = self._series[number].take(rows[here] - self._firsts[number], field, shape[0])
+            found[here] = self._series[number].take(rows[here] - self._firsts[number], field, shape[0], before=before)
         return found
 
 
@@ -150,20 +155,24 @@ class Windows(StackedSeries):
         row = (features,) if not window else (window, features) if features_last else (features, window)
         super().__init__(series, row, np.float32)
         self._stored_shape, self._features_last = (max(1, window), features), features_last
+        self._horizon = columns.horizon
 
     def __getitem__(self, rows: Array, /) -> Array:
-        x = self._take(rows, "values", self._stored_shape)
+        x = self._take(rows, "values", self._stored_shape, before=self._horizon)
         return (x if self._features_last else x.transpose(0, 2, 1)).reshape(len(rows), *self.shape[1:])
 
 
 class Targets(StackedSeries):
-    """The numbers to predict."""
+    """The numbers to predict: (lines, labels) for each row, less any axis of length 1."""
 
-    def __init__(self, series: list[Series]) -> None:
-        super().__init__(series, (), np.float64)
+    def __init__(self, series: list[Series], columns: Columns) -> None:
+        self._stored_shape = (columns.target_lines, len(columns.labels))
+        super().__init__(series, tuple(squeezed(self._stored_shape)), np.float64)
 
     def __getitem__(self, rows: Array, /) -> Array:
-        return self._take(rows, "target", (1,))[:, 0]
+        if 0 in self._stored_shape:
+            return np.empty((len(rows), 0))
+        return self._take(rows, "target", self._stored_shape).reshape(len(rows), *self.shape[1:])
 
 
 def _fields(records: Array) -> tuple[str, ...]:

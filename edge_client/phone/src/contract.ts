@@ -33,6 +33,8 @@ export interface RowsForm {
   /** If the model has named inputs, a row holds each in turn, flat. */
   inputs?: unknown[];
   sound?: object | null;
+  binary?: object | null;
+  reconstructs?: boolean;
 }
 
 export const product = (shape: readonly number[]): number => shape.reduce((total, each) => total * each, 1);

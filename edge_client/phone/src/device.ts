@@ -62,6 +62,11 @@ export class Device {
     const { consent, rows, batteryPercent, failure } = this.owner;
     if (failure) return obstacle("page failed", failure);
     if (!this.model) return null;
+    const { binary, reconstructs } = this.model.manifest.rows;
+    if (binary || reconstructs) {
+      const task = binary ? "multi-label or single-sigmoid" : "reconstruction";
+      return obstacle("task not for phones", `This page cannot train a ${task} model. Use the Python client.`);
+    }
     if (!consent) return obstacle("no consent", "Its owner has not agreed to train.");
     if (!rows || !rowsWhere(rows, 0).length) return obstacle("no rows yet", "It has no rows to train on yet.");
     if (!this.model.fits(rows)) {

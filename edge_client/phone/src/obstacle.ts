@@ -1,6 +1,7 @@
 // Why a phone sits out. The kinds are those of core/notices/catalogue.py.
 
-type Kind = "page failed" | "no consent" | "no rows yet" | "rows of another model" | "low battery";
+type Kind =
+  "page failed" | "task not for phones" | "no consent" | "no rows yet" | "rows of another model" | "low battery";
 
 /** Only `notice` is sent. `text` is for the owner, and may quote the data. */
 export interface Obstacle {

@@ -82,5 +82,5 @@ def test_next_token_rows():
 def test_lists_from_python_and_targets_for_a_loss_of_ones_own():
     table = Table([[1.0, 2], [3, 4], [5, 6]], [[0.5, 1], [1.5, 1], [2.5, 1]])
     assert describe(nn.Linear(2, 2), table, None)[0].target_mean == (1.5, 1)
-    rows, _ = describe(nn.Linear(2, 5), table, None, own_loss=True)
+    rows, _ = describe(nn.Linear(2, 5), table, None, loss=nn.MSELoss())
     assert (rows.target_shape, rows.target_mean, rows.classes) == ((2,), (), ())
