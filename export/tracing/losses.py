@@ -1,12 +1,26 @@
 """The loss of each row."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
+from torch.overrides import TorchFunctionMode
 
 from ...core.rows import Rows
 from .pure_module import Loss
 
 _LEAST_PROBABILITY = 1e-7
+
+
+class _MeanApart(TorchFunctionMode):
+    """PyTorch's binary cross-entropies divide in place for the gradient of their mean, which no engine can."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in (binary_cross_entropy, binary_cross_entropy_with_logits) and kwargs.get("reduction") == "mean":
+            return func(*args, **kwargs | {"reduction": "none"}).mean()
+        return func(*args, **kwargs)
 
 
 def classes_last(output: Tensor, rows: Rows) -> Tensor:
@@ -28,7 +42,8 @@ def _binary_cross_entropy(output: Tensor, y: Tensor, *, probabilities: bool) -> 
 def row_losses(output: Tensor, y: Tensor, rows: Rows, own: Loss | None, shift: Tensor | None = None) -> Tensor:
     """(n,) cross-entropy for classes or 0s and 1s, and else squared error; or () if `own` gives one number."""
     if own:
-        losses = own(output, y)
+        with _MeanApart():
+            losses = own(output, y)
     elif rows.classes:  # one-hot rows spare the backward pass a scatter
         one_hot = (y[..., None] == torch.arange(len(rows.classes))).to(output.dtype)
         scores = classes_last(output, rows)
