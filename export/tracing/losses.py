@@ -13,14 +13,19 @@ from .pure_module import Loss
 _LEAST_PROBABILITY = 1e-7
 
 
-class _MeanApart(TorchFunctionMode):
-    """PyTorch's binary cross-entropies divide in place for the gradient of their mean, which no engine can."""
+class _TraceableBinaryLosses(TorchFunctionMode):
+    """PyTorch's binary cross-entropies assert a range, and divide in place for a mean's gradient. No engine can."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in (binary_cross_entropy, binary_cross_entropy_with_logits) and kwargs.get("reduction") == "mean":
-            return func(*args, **kwargs | {"reduction": "none"}).mean()
-        return func(*args, **kwargs)
+        if func is binary_cross_entropy_with_logits:
+            losses = func(*args, **kwargs | {"reduction": "none"})
+        elif func is binary_cross_entropy:
+            losses = _binary_cross_entropy(*args, probabilities=True)
+            losses = losses if kwargs["weight"] is None else losses * kwargs["weight"]
+        else:
+            return func(*args, **kwargs)
+        return losses if kwargs["reduction"] == "none" else getattr(losses, kwargs["reduction"])()
 
 
 def classes_last(output: Tensor, rows: Rows) -> Tensor:
@@ -42,7 +47,7 @@ def _binary_cross_entropy(output: Tensor, y: Tensor, *, probabilities: bool) -> 
 def row_losses(output: Tensor, y: Tensor, rows: Rows, own: Loss | None, shift: Tensor | None = None) -> Tensor:
     """(n,) cross-entropy for classes or 0s and 1s, and else squared error; or () if `own` gives one number."""
     if own:
-        with _MeanApart():
+        with _TraceableBinaryLosses():
             losses = own(output, y)
     elif rows.classes:  # one-hot rows spare the backward pass a scatter
         one_hot = (y[..., None] == torch.arange(len(rows.classes))).to(output.dtype)

@@ -52,6 +52,14 @@ def test_it_tells_logits_from_probabilities(last, loss, probabilities):
     assert rows.binary == Binary(probabilities=probabilities, own_loss=bool(loss)) and not rows.target_mean
 
 
+@pytest.mark.parametrize("kind", [nn.BCELoss, nn.BCEWithLogitsLoss])
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_pytorchs_binary_losses_keep_their_values(kind, reduction):
+    loss, output = kind(torch.tensor([1.0, 2, 3]), reduction=reduction), torch.tensor(X[:9, :3]).sigmoid()
+    y = torch.tensor(Y[:9], dtype=torch.float32)
+    torch.testing.assert_close(row_losses(output, y, Rows((6,)), loss), loss(output, y))
+
+
 def test_a_loss_that_adds_a_second_sigmoid_is_pointed_out(caplog):
     describe(model(3, nn.Sigmoid()), Table(X, Y), None, loss=binary_cross_entropy_with_logits)
     assert "seems to apply another" in caplog.text
@@ -75,7 +83,8 @@ def test_rare_labels_that_are_never_predicted_are_no_better_than_chance():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("last", "loss"), [((), None), ((nn.Sigmoid(),), None), ((), binary_cross_entropy_with_logits)]
+    ("last", "loss"),
+    [((), None), ((nn.Sigmoid(),), None), ((), nn.BCEWithLogitsLoss()), ((nn.Sigmoid(),), nn.BCELoss())],
 )
 def test_multi_label_scores_are_those_of_the_predictions(tmp_path, last, loss):
     table = Table(X, Y, IS_TEST)
