@@ -115,7 +115,7 @@ def export(
             head = Head(*map(names.index, start.head), knows=knows or ()) if start.solves else None
             # Once its head is solved, a model counts as trained.
             times_chance = 0 if head else calibration.against_chance(first.loss.item(), rows.choices)
-            reach = calibration.reach(times_chance)
+            reach = calibration.reach(times_chance * (rows.binary_labels or 1))  # a mean over labels shrinks gradients
             offered = layouts.offered(
                 pure_model.tensors, calibration.spreads(pure_model), kinds, k=k, sweep=sweep, reach=reach
             )

@@ -247,6 +247,7 @@ def find_layout(path: str, label: str = "") -> Dialect | None:
         return None
     raise UserError(
         f"{path} has no columns of numbers. Give it features and a label, separated by commas. "
+        "A lone column of readings needs a time column beside it. "
         "Text needs a model that takes tokens, exported with its tokenizer.",
         notice=notice("unreadable file"),
     )

@@ -22,7 +22,7 @@ from support.paths import ROOT
 from support.pretrained import frozen_model
 from support.processes import program, progress, until
 from support.proxy import Proxy
-from support.task import blobs
+from support.task import blobs, tiny_model
 
 pytestmark = pytest.mark.slow
 MOTION = ROOT / "simulation/demo_data/motion.bundle"
@@ -159,6 +159,12 @@ def test_a_browser_and_a_python_device_solve_and_train_a_head_on_an_int8_trunk(e
     assert phone["updates"] == 6 and phone["loss"] == pytest.approx(ann["loss"], rel=0.05)
     shows(page, "#digest", result["model_digest"])
     shows(page, "#prediction", r"Row \d+, labelled (\d): \1 \(\d+%\)")
+
+
+def test_a_phone_declines_a_task_that_it_cannot_score(scene):
+    table = edgemapo.Table(x := blobs().x, x[:, :3] > 0)
+    scene.serve(edgemapo.export_model(tiny_model(), scene.folder / "labels.bundle", data=table, sweep=[]).path)
+    shows(scene.join(), "#state", "cannot train a multi-label")
 
 
 def test_a_phone_whose_storage_is_full_trains_from_memory(scene, bundle):

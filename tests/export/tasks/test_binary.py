@@ -98,6 +98,13 @@ def test_multi_label_scores_are_those_of_the_predictions(tmp_path, last, loss):
 
 
 @pytest.mark.slow
+def test_many_rare_labels_are_learnt(tmp_path):
+    table = Table(X, X @ np.random.default_rng(1).normal(size=(6, 40)) > 3.5)
+    edgemapo.export_model(model(40), tmp_path / "bundle", data=table)
+    assert edgemapo.simulate(tmp_path / "bundle", table, tmp_path / "run", devices=3, rounds=20)["f1"] > 0.3
+
+
+@pytest.mark.slow
 def test_one_output_learns_two_names_from_csv(tmp_path):
     names, data = np.array(["calm", "storm"])[Y[:, 1]], tmp_path / "rows.csv"
     np.savetxt(data, np.column_stack([X, names]), "%s", ",", header="a,b,c,d,e,f,label", comments="")
