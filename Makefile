@@ -7,7 +7,7 @@ INSTALL := "$(UV)" pip install --quiet --python $(BIN)/python --constraint requi
 	--only-binary :all: --no-binary edgemapo --no-binary antlr4-python3-runtime
 PHONE := edge_client/phone
 
-.PHONY: demo setup test test-all test-faults test-boot lint phone docs lock demo-bundle benchmark scale endurance slow-link suite learning
+.PHONY: demo setup test test-all test-faults test-boot lint phone docs lock demo-bundle benchmark photos scale endurance slow-link suite learning
 
 demo: .venv/plain
 	rm -rf runs/demo
@@ -47,6 +47,9 @@ lock: | $(filter .venv-uv/%,$(UV))
 
 benchmark: .venv/full
 	$(BIN)/python -m benchmarks.against_flower $(OPTIONS)
+
+photos: .venv/full
+	$(BIN)/python -m benchmarks.photos_against_flower $(OPTIONS)
 
 slow-link: .venv/full
 	$(BIN)/python -m benchmarks.slow_link $(OPTIONS)

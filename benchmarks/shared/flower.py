@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -12,13 +13,15 @@ from uv import find_uv_bin
 from benchmarks.shared.watching import ONE_THREAD
 from edgemapo.core.errors import UserError
 
+FOR_PHOTOS = ("transformers==5.27.1", "pillow==13.1.0")
 REQUIREMENTS = ("flwr==1.42.0", "torch==2.16.0")
 _QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _DESCRIBE = """
-import json, torch, importlib.metadata as m
+import json, sys, torch, importlib.metadata as m
+others = {name: m.version(name) for name in sys.argv[1:]}
 gpu = torch.version.cuda or torch.version.hip
-print(json.dumps({"flower": m.version("flwr"), "torch": torch.__version__, "gpu": gpu}))
+print(json.dumps({"flower": m.version("flwr"), "torch": torch.__version__, "gpu": gpu} | others))
 """
 
 
@@ -28,24 +31,28 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--any-torch", action="store_true", help="accept a GPU build of torch, only to check that the benchmark runs")
 
 
-def environment() -> Path:
-    """The Python of Flower's own environment, which the first call makes."""
+def environment(*, also: Sequence[str] = ()) -> Path:
+    """The Python of Flower's own environment, which the first call makes. `also` are further requirements."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgemapo", "flower")
-    python, done = folder / "bin/python", folder / "-".join(REQUIREMENTS)
-    if not done.exists():
-        print(f"Installing {' and '.join(REQUIREMENTS)} in {folder}.", file=sys.stderr)
-        creating = ["venv", "--clear", "--seed", "--python", sys.executable, folder]
-        for arguments in (creating, ["pip", "install", "--python", python, *REQUIREMENTS]):
+    python = folder / "bin/python"
+    creating = ["venv", "--clear", "--seed", "--python", sys.executable, folder]
+    # Adding `also` must not make the environment afresh, since its torch may have been replaced by hand.
+    for requirements, first in ((REQUIREMENTS, [creating]), (also, [])):
+        if not requirements or (done := folder / "-".join(requirements)).exists():
+            continue
+        print(f"Installing {' and '.join(requirements)} in {folder}.", file=sys.stderr)
+        for arguments in (*first, ["pip", "install", "--python", python, *requirements]):
             if (result := subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)).returncode:
                 raise UserError(f"Cannot make {folder}. Fix this, or give --flower-python:\n{result.stderr[-1000:]}")
         done.touch()
     return python
 
 
-def versions(python: Path, *, any_torch: bool) -> dict[str, str]:
-    result = subprocess.run([python, "-c", _DESCRIBE], capture_output=True, text=True)
+def versions(python: Path, *, any_torch: bool, also: Sequence[str] = ()) -> dict[str, str]:
+    names = [requirement.partition("==")[0] for requirement in also]
+    result = subprocess.run([python, "-c", _DESCRIBE, *names], capture_output=True, text=True)
     if result.returncode:
-        raise UserError(f"{python} lacks Flower or torch. Install {' and '.join(REQUIREMENTS)} in it.")
+        raise UserError(f"{python} lacks a package. Install {' and '.join((*REQUIREMENTS, *also))} in it.")
     found = json.loads(result.stdout)
     gpu = found.pop("gpu")
     if gpu and any_torch:

@@ -1,0 +1,1 @@
+"""A pretrained model on real photos, beside Flower with PyTorch."""
