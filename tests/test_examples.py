@@ -41,3 +41,10 @@ def test_a_classifier_learns_and_names_new_rows(example, tmp_path):
     score, *predictions = printed_by(example, tmp_path, "--tiny").splitlines()
     assert int(re.fullmatch(r"Accuracy on held-out \w+: (\d+)%", score)[1]) >= 90
     assert predictions == PREDICTIONS[example]
+
+
+@pytest.mark.slow
+def test_anomalies_score_above_every_normal_window(tmp_path):
+    found = re.findall(r"of (\w+) windows: ([\d.]+) to ([\d.]+)", printed_by("anomalies", tmp_path))
+    scores = {kind: (float(least), float(most)) for kind, least, most in found}
+    assert min(scores["faulty"]) > max(scores["normal"])

@@ -39,9 +39,13 @@ def prepare(archive: Path, folder: Path, *, photos: int | None) -> Case:
     paths = photos_in(case.train)
     classes, labels = np.unique([path.parent.name for path in paths], return_inverse=True)
     for path, holder in zip(paths, _by_dirichlet(labels, DEVICES, _CONCENTRATION, random), strict=True):
-        # With a folder named train, an edgemapo client holds nothing out, so both sides learn from the same photos.
         (target := devices[f"device-{holder}"] / "train" / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, target)
+    # With no test folder, an edgemapo client would hold a fifth out, and the sides would learn from different photos.
+    for data in devices.values():
+        path = photos_in(data)[0]
+        (target := data / "test" / path.parent.name).mkdir(parents=True)
+        shutil.copy(path, target / "copy.jpg")
     torch.manual_seed(0)
     names = dict(enumerate(classes.tolist()))
     AutoModelForImageClassification.from_pretrained("facebook/dinov2-small", id2label=names).save_pretrained(case.model)

@@ -23,7 +23,7 @@ def prepare(case: Case) -> Tuned:
     model = load_model(case.model)
     test, head = features_of(model, case.test), model.classifier
     np.savez(case.folder / _START, features=test.x, labels=test.labels, **head.state_dict())
-    devices = [features_of(model, data) for data in case.devices.values()]
+    devices = [features_of(model, data / "train") for data in case.devices.values()]
     torch.set_num_threads(1)  # a head's steps are so small that threads only wait for each other
     return tune(head, devices)
 
@@ -42,7 +42,7 @@ def measure(case: Case, python: Path, tuned: Tuned, *, most_rounds: int) -> Side
         server = start("server", "server", case.folder / _START, DEVICES, tuned.per_round, rounds, TARGET)
         watch([server], lambda: server.has_socket(psutil.CONN_LISTEN))
         clients = [
-            start(name, "client", case.model, data, tuned.rate, seed)
+            start(name, "client", case.model, data / "train", tuned.rate, seed)
             for seed, (name, data) in enumerate(case.devices.items())
         ]
         cpu = CpuLog(clients)
