@@ -41,7 +41,7 @@ def environment(*, also: Sequence[str] = ()) -> Path:
         if not requirements or (done := folder / "-".join(requirements)).exists():
             continue
         print(f"Installing {' and '.join(requirements)} in {folder}.", file=sys.stderr)
-        for arguments in (*first, ["pip", "install", "--python", python, *requirements]):
+        for arguments in (*first, ["pip", "install", "--compile-bytecode", "--python", python, *requirements]):
             if (result := subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)).returncode:
                 raise UserError(f"Cannot make {folder}. Fix this, or give --flower-python:\n{result.stderr[-1000:]}")
         done.touch()
