@@ -84,8 +84,9 @@ class Guards:
         Once most devices are served well, their updates are short. A newcomer's may be as long as theirs once were.
         No honest update is absurdly long, so such a one is cut to the usual length, and gains nothing by its size.
         """
-        usual, state = _median(lengths), self._run.state
-        if len(lengths) >= 3:  # or one device could set it
+        moved = lengths[lengths > 0]  # a device whose rows the model fits perfectly sends zeros
+        usual, state = _median(moved if len(moved) else lengths), self._run.state
+        if len(moved) >= 3:  # or one device could set it
             longest = state.get("length") or usual
             state["length"] = max(_LENGTH_MEMORY * longest, min(usual, 2 * longest))
         usual = max(usual, state.get("length", 0.0) * schedule(cohort.settings, cohort.round))

@@ -63,7 +63,7 @@ def solve(sums: HeadSums) -> tuple[Doubles, Doubles] | None:
         return None
     share = shrinkage(inputs=inputs, rows=freedom)
     directions = np.linalg.solve((1 - share) * covariance + share * variance * np.eye(inputs), (means - centre).T).T
-    offsets = np.log(rows) / _CONFIDENCE - (directions * (means + centre)).sum(axis=1) / 2
+    offsets = np.log(rows) - (directions * (means + centre)).sum(axis=1) / 2
     weight, bias = np.zeros_like(sums.totals), np.zeros_like(sums.rows)
     weight[present], bias[present] = _CONFIDENCE * directions, _CONFIDENCE * (offsets - offsets.mean())
     return weight, bias

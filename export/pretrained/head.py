@@ -67,7 +67,8 @@ def starting_point(
 
 def is_pretrained(module: nn.Module) -> bool:
     """A random matrix's largest singular value follows from its shape and spread. Training makes one stand out."""
-    if not all(parameter.requires_grad for parameter in module.parameters()):
+    wanting_gradients = [parameter.requires_grad for parameter in module.parameters()]
+    if sum(wanting_gradients) == 2 < len(wanting_gradients):  # only a head is trained, so the rest is taken as it is
         return True
     matrices = [parameter.detach().flatten(1) for parameter in module.parameters() if parameter.dim() > 1]
     matrices = [matrix for matrix in matrices if min(matrix.shape) >= _SMALLEST_SIDE and matrix.std() > 0]

@@ -111,7 +111,9 @@ class PureModel:
         weights = {value.data_ptr() for value in self.values}
         size, rows = sum(kept.nbytes for at, kept in saved.items() if at not in weights), len(self.x)
         counts = [count for count in range(1, max(1, rows // 4) + 1) if rows % count == 0]
-        return next((count for count in counts if size <= count * _ACTIVATION_BYTES), counts[-1])
+        trained = (value for tensor, value in zip(self.tensors, self.values, strict=True) if tensor.role == "trained")
+        allowed = max(_ACTIVATION_BYTES, 2 * sum(value.nbytes for value in trained))  # each slice moves them all anew
+        return next((count for count in counts if size <= count * allowed), counts[-1])
 
     def forward(
         self, values: Sequence[Tensor], x: Tensor, noise: Tensor | None = None, *, mask: Tensor | None = None

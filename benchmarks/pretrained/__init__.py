@@ -1,0 +1,1 @@
+"""Pretrained models on real photos and text."""
