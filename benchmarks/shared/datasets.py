@@ -34,7 +34,7 @@ _HELD_OUT_SHARE = 0.2
 _HAR_WINDOW = 128
 
 
-def _file(folder: Path | None, name: str) -> Path:
+def data_file(folder: Path | None, name: str) -> Path:
     root = folder or os.environ.get("EDGEMAPO_DATA")
     if not root or not Path(root, name).is_file():
         raise UserError(
@@ -59,7 +59,7 @@ def fashion_mnist(folder: Path | None = None) -> Table:
 
 def cifar10(folder: Path | None = None, *, side: int = 32, rows: int | None = None) -> Table:
     """Images (3, side, side) of bytes in a fixed shuffle, with the official split. `rows` keeps only so many."""
-    with np.load(_file(folder, "cifar10_jpeg/cifar10_jpeg.npz")) as file:
+    with np.load(data_file(folder, "cifar10_jpeg/cifar10_jpeg.npz")) as file:
         jpeg, offsets, labels, is_test = file["jpeg"], file["offsets"], file["classes"][file["y"]], file["is_test"]
     chosen = np.random.default_rng(0).permutation(len(labels))[:rows]
     x = np.empty((len(chosen), 3, side, side), np.uint8)
@@ -76,7 +76,7 @@ def shakespeare(
 
     y is the character after each window or, with `every_position`, after each of its characters.
     """
-    spoken = json.loads(gzip.decompress(_file(folder, "shakespeare/roles.json.gz").read_bytes()))
+    spoken = json.loads(gzip.decompress(data_file(folder, "shakespeare/roles.json.gz").read_bytes()))
     windows, is_test, device = [], [], []
     for number, role in enumerate(sorted(spoken.values(), key=lambda role: -len(role["text"]))[:roles]):
         codes = text.encode(role["text"])
@@ -96,7 +96,7 @@ def uci_har(folder: Path | None = None) -> Table:
     Windows overlap, and the official split leaves each subject wholly on one side. So instead each subject's last
     segment of each activity is held out, if there is another to train on.
     """
-    with np.load(_file(folder, "uci_har/uci_har_raw.npz")) as file:
+    with np.load(data_file(folder, "uci_har/uci_har_raw.npz")) as file:
         start, subject, y, segments = file["start"], file["subject"], file["y"], file["segments"]
         x = file["signal"][start[:, None] + np.arange(_HAR_WINDOW)] * file["scale"].astype(np.float32)
         labels = file["classes"][y]
@@ -114,7 +114,7 @@ def air_quality(folder: Path | None = None) -> Table:
 
     Each month is a device, and its last fifth is held out. Hours with a missing value (-200) are left out.
     """
-    with _file(folder, "sensor_csv/air_quality.csv").open(newline="") as file:
+    with data_file(folder, "sensor_csv/air_quality.csv").open(newline="") as file:
         hours = [line for line in csv.DictReader(file, delimiter=";") if line["Date"]]
     names = [name for name in hours[0] if name.startswith("PT08")] + ["T", "RH", "AH", "NO2(GT)"]
     values = np.array([[float(hour[name].replace(",", ".")) for name in names] for hour in hours], np.float32)

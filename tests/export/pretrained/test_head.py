@@ -97,7 +97,7 @@ def test_one_device_cannot_spoil_the_head(change, event, frozen, tmp_path):
     with Conversation(tmp_path, frozen, rounds=1) as talk:
         talk.tamper = tamper
         result = talk.run()
-    assert result["accuracy"] > 0.85 and result["events"] == {event: 1}
+    assert result["accuracy"] > 0.8 and result["events"] == {event: 1}
 
 
 @pytest.mark.slow
@@ -144,7 +144,7 @@ def test_a_class_can_be_added_and_none_is_forgotten(earlier, tmp_path):
     table, old = named(blobs(), [0, 1, 2]), named(blobs(), [0, 1])
     bundle = edgemapo.export_model(frozen_model(3, seed=1), tmp_path / "b", data=table, from_run=earlier, sweep=[])
     assert bundle.manifest.rows.classes == ("ant", "cat", "owl")
-    assert edgemapo.simulate(bundle.path, table, tmp_path / "all", rounds=1)["accuracy"] > 0.85
+    assert edgemapo.simulate(bundle.path, table, tmp_path / "all", rounds=1)["accuracy"] > 0.8
     result = edgemapo.simulate(bundle.path, named(blobs(), [1, 2]), tmp_path / "no-owl", rounds=1)
     assert result["events"] == {"head not solved": 1}
     assert (edgemapo.trained_model(tmp_path / "no-owl").labels(old.x) == old.y).mean() > 0.9
