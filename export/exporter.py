@@ -113,11 +113,9 @@ def export(
                 for name, use in zip(names, uses(joint).values(), strict=False)
             ]
             head = Head(*map(names.index, start.head), knows=knows or ()) if start.solves else None
-            # Once its head is solved, a model counts as trained.
-            times_chance = 0 if head else calibration.against_chance(first.loss.item(), rows.choices)
-            reach = calibration.reach(times_chance * (rows.binary_labels or 1))  # a mean over labels shrinks gradients
+            steps = calibration.whitened_steps(first.loss.item(), rows, solves_head=start.solves)
             offered = layouts.offered(
-                pure_model.tensors, calibration.spreads(pure_model), kinds, k=k, sweep=sweep, reach=reach
+                pure_model.tensors, calibration.spreads(pure_model), kinds, k=k, sweep=sweep, reach=steps.reach
             )
             graphs = make_graphs(pure_model, joint, y, rows, own_loss, offered, engines, head)
             frozen = stored(
@@ -133,7 +131,7 @@ def export(
         batch_rows=batch_rows,
         tensors=tuple(tensor for tensor in pure_model.tensors if tensor.role != "frozen"),
         layouts=offered,
-        rates=calibration.rates(offered, first.gradients, classifies=bool(rows.choices), times_chance=times_chance),
+        rates=calibration.rates(offered, first.gradients, classifies=bool(rows.choices), whitened_rate=steps.rate),
         noise_size=pure_model.noise_size,
         slices=slices,
         aliases=pure_model.aliases,

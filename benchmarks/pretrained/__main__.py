@@ -84,7 +84,7 @@ def measure(task: Task, options: argparse.Namespace) -> str:
     dense_bytes = 2 * fedavg_bytes(bundle.manifest) * sum(device["updates"] for device in devices)
     scores = ", ".join(f"{each['accuracy']:.1%} at {each['round']}" for each in result["history"])
     return (
-        f"{scores}; loss {result['loss']:.3f}; {moved_bytes / 1e6:.1f} MB, {moved_bytes / dense_bytes:.2%} of FedAvg's; "
+        f"{scores}; {moved_bytes / 1e6:.1f} MB, {moved_bytes / dense_bytes:.2%} of FedAvg's; "
         f"a bundle of {bundle_bytes / 1e6:.0f} MB; events {result['events']}"
     )
 

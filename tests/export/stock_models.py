@@ -116,7 +116,7 @@ class UNet(nn.Module):
         top = self.top(x)
         middle = self.middle(F.max_pool2d(top, 2))
         x = self.joined(torch.cat([middle, self.up(self.bottom(F.max_pool2d(middle, 2)))], 1))
-        return self.out(torch.cat([top, F.interpolate(x, scale_factor=2, mode="bilinear")], 1)).movedim(1, -1)
+        return self.out(torch.cat([top, F.interpolate(x, scale_factor=2, mode="bilinear")], 1))
 
 
 def mel_spectrogram():
