@@ -209,6 +209,11 @@ class Rows:
     def _feature_axis(self) -> int:
         return len(self.shape) - 1 if self.features_last else 0
 
+    def class_axis(self, scores_shape: tuple[int, ...]) -> int:
+        """A batch's scores may come as (n, H, W, classes), or as PyTorch's losses take them: (n, classes, H, W)."""
+        first, last = (len(self.classes), *self.target_shape), (*self.target_shape, len(self.classes))
+        return 1 if scores_shape[1:] == first != last else -1
+
     def by_feature(self, x: NDArray[Any]) -> NDArray[Any]:
         """Rows (n, ...) as (values, feature_count)."""
         return np.moveaxis(x.reshape(-1, *self.shape), 1 + self._feature_axis, -1).reshape(-1, self.feature_count)

@@ -61,7 +61,7 @@ class Predictor:
         return output
 
     def labels(self, x: Given = None, **inputs: ArrayLike) -> Array:
-        """The name of the likeliest class of each row or, for next-token models, of each position.
+        """The name of the likeliest class of each row or, for next-token models and masks, of each position.
 
         A multi-label model gives 0s and 1s, shaped as its y.
         """
@@ -71,7 +71,8 @@ class Predictor:
             return np.array(binary.classes or ("0", "1"))[decisions.ravel()] if is_single else decisions
         if not self.rows.classes:
             raise UserError("This model has no classes. Call it to get its output.")
-        return np.array(self.rows.classes)[self(x, **inputs).argmax(axis=-1)]
+        scores = self(x, **inputs)
+        return np.array(self.rows.classes)[scores.argmax(axis=self.rows.class_axis(scores.shape))]
 
     def anomaly_scores(self, x: ArrayLike) -> Array:
         """(n,) each row's mean squared reconstruction error, in scaled units. An unusual row scores high."""

@@ -135,7 +135,7 @@ def _targets(rows: Rows, output: tuple[int, ...], table: Table, reading: DataOpt
     else:
         words, whole = [], bool((first == np.rint(first)).all())
         names = table.distinct_labels()[0] if whole and not squeezed(shape) else []
-    if squeezed(shape) and output[1:] == shape and output[:-1] != shape:  # (classes, H, W), as PyTorch's losses take
+    if squeezed(shape) and output[1:] == shape != output[:-1]:  # as `Rows.class_axis` allows
         output = (*shape, output[0]) if whole and output[0] > 1 and reading.task != "regression" else output
     scores = bool(output) and output[-1] > 1 and squeezed(output[:-1]) == squeezed(shape)
     is_float = own_loss and first.dtype.kind == "f"
@@ -151,7 +151,7 @@ def _targets(rows: Rows, output: tuple[int, ...], table: Table, reading: DataOpt
         seen = f" ({', '.join(sorted(words or names, key=class_order)[:6])})" if names else ""
         raise UserError(
             f"The model's output has shape {output} per row, and {what}{seen} have {shape}. Give it a score for each "
-            "class on its first or last axis or, if the labels are numbers with a marker for missing ones, give --missing."
+            "class or, if the labels are numbers with a marker for missing ones, give --missing."
         )
     if not (whole or words or reading.task or reading.classes):
         raise UserError(f"The model has {output[-1]} outputs, and {what} are fractions. For regression, give it one.")

@@ -29,9 +29,7 @@ class _TraceableBinaryLosses(TorchFunctionMode):
 
 
 def classes_last(output: Tensor, rows: Rows) -> Tensor:
-    """Scores may come as (n, T, classes), or as PyTorch's losses take them: (n, classes, T)."""
-    first = rows.target_shape and output.shape[1:] == (len(rows.classes), *rows.target_shape)
-    return output.movedim(1, -1) if first and output.shape[-1] != len(rows.classes) else output
+    return output.movedim(1, -1) if rows.class_axis(tuple(output.shape)) == 1 else output
 
 
 def _binary_cross_entropy(output: Tensor, y: Tensor, *, probabilities: bool) -> Tensor:
