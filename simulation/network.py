@@ -38,8 +38,9 @@ class _AlteredDevice(Device):
 
     def _work(self, invitation: Invitation) -> Answer:
         self.fresh_answer = answer = super()._work(invitation)
-        is_trained = isinstance(answer, Update) and "b" in answer.vectors
-        return self.alter(self.name, answer) if self.alter and is_trained else answer
+        if self.alter and isinstance(answer, Update) and "b" in answer.vectors:
+            return self.alter(self.name, answer)
+        return answer
 
 
 class SimulatedDevice:

@@ -52,7 +52,7 @@ def _size(sums: HeadSums) -> float:
     size, largest = sums.products.trace(), np.abs(sums.products).max()
     of_means = (sums.totals**2).sum(axis=1) @ (1 / np.maximum(sums.rows, 1))
     possible = min(sums.rows.min(), sums.centred_rows) >= 0 and max(largest, of_means) <= 1.001 * size
-    return size if possible else np.inf
+    return float(size) if possible else np.inf
 
 
 def _guarded(run: RunContext, rows: dict[str, float], sizes: dict[str, float]) -> dict[str, float]:

@@ -61,7 +61,7 @@ def stored(model: PureModel, x: torch.Tensor, *, try_int8: bool) -> Stored:
     differences = np.linalg.norm((expected - expected.mean(axis=0))[half:])
     error = np.linalg.norm(_outputs(small, x[half:])[0] - expected[half:]) / max(differences, 1e-30)
     if error <= _MOST_INT8_ERROR:
-        log.info("In int8, the trunk's features change by %.1f%% of how much rows differ.", 100 * error)
+        log.debug("In int8, the trunk's features change by %.1f%% of how much rows differ.", 100 * error)
         return small
     log.warning(
         "The trunk stays in float32. In int8 its features change by %.0f%% of how much rows differ.", 100 * error
