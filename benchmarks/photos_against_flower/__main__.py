@@ -21,7 +21,7 @@ from benchmarks.photos_against_flower import flower_side, our_side
 from benchmarks.photos_against_flower.case import DEVICES, prepare
 from benchmarks.photos_against_flower.ratios import ratios
 from benchmarks.shared import flower
-from benchmarks.shared.datasets import _file
+from benchmarks.shared.datasets import data_file
 from benchmarks.shared.tables import as_markdown
 from edgemapo.core.errors import UserError
 from edgemapo.edge_client.commands import as_command
@@ -51,7 +51,7 @@ def main() -> None:
     def say(step: str) -> None:
         print(f"{time.monotonic() - start_s:4.0f} s  {step}", file=sys.stderr)
 
-    archive = _file(options.data_folder, "trashnet/trashnet.zip")
+    archive = data_file(options.data_folder, "trashnet/trashnet.zip")
     python = options.flower_python or flower.environment(also=flower.FOR_PHOTOS)
     versions = flower.versions(python, any_torch=options.any_torch, also=flower.FOR_PHOTOS)
     with tempfile.TemporaryDirectory(prefix="edgemapo-benchmark-") as folder:
