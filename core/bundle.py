@@ -3,6 +3,8 @@
 import dataclasses
 import hashlib
 import json
+import math
+import mmap
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -43,6 +45,12 @@ def graph_member(engine: str, graph: str) -> str:
 def _whole(member: IO[bytes]) -> bytes:
     """By pieces: one `read()` inflates up to a gigabyte before it looks at the size that the member declares."""
     return b"".join(iter(lambda: member.read(1 << 20), b""))
+
+
+def _mapped(shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    """An array whose memory returns to the system when it is freed. malloc would keep that of a trunk's many."""
+    size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.frombuffer(mmap.mmap(-1, size_bytes, access=mmap.ACCESS_COPY), dtype).reshape(shape)
 
 
 def _with_rows_inferred(manifest: Manifest) -> Manifest:
@@ -100,7 +108,7 @@ class Bundle:
 
     def stored(self, tensor: Frozen) -> dict[str, NDArray[Any]]:
         """The arrays that hold a frozen tensor, as `Frozen.members` names them."""
-        arrays = {name: np.empty(shape, dtype) for name, (dtype, shape) in tensor.members.items()}
+        arrays = {name: _mapped(shape, dtype) for name, (dtype, shape) in tensor.members.items()}
         for name, array in arrays.items():
             with self._member(name, array.nbytes) as file:
                 read_weights(file, flat := array.reshape(-1))

@@ -60,4 +60,7 @@ class Whitener:
             if self._steps.bit_count() == 1:
                 diagonal = float(total.trace()) / len(total)
                 if 0 < diagonal < math.inf:  # or the layer has had only zeros, or training has diverged
-                    inverse[:] = self._steps * np.linalg.inv(total + self._damping * diagonal * np.eye(len(total)))
+                    undamped = total.diagonal().copy()  # damping it in place spares two copies of a large matrix
+                    np.fill_diagonal(total, undamped + self._damping * diagonal)
+                    np.multiply(np.linalg.inv(total), self._steps, out=inverse)
+                    np.fill_diagonal(total, undamped)
