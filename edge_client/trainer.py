@@ -1,6 +1,7 @@
 """Local training and scoring. Only B changes: the graph adds B x A on the fly, so the weights are only read."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -214,6 +215,8 @@ class Trainer:
                 yield z, y
 
         sums = head_sums(labelled_inputs(), classes=len(manifest.rows.classes), inputs=manifest.head_inputs)
+        if self._features:  # while the trunk is loaded: later, its memory would add to that of training
+            self.score(replace(data, test=data.test[:_MOST_SUMMED_ROWS]))
         return Summed(vector=sums.as_vector(), loss=total_loss / len(rows))
 
     def _inferred(self, data: Dataset, rows: Array) -> Iterator[list[Array]]:

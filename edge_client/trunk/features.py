@@ -1,5 +1,6 @@
 """Each row goes through the trunk once. Its features are kept on the card, for later rounds and later runs."""
 
+import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -86,6 +87,8 @@ class Features:
         """Free the trunk's memory. A simulation, which has no card and many devices, keeps it."""
         if self._cache.folder:
             self._trunk = None
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps freed memory until it is told
+                trim(0)
 
     def _kept(self, key: int) -> Array | None:
         with self._using_store():
