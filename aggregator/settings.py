@@ -143,7 +143,7 @@ def resolve(bundle: Bundle, chosen: dict[str, Any], stored: dict[str, Any] | Non
     layout = _sized(bundle, settings.layout, settings.k)
     if stored and layout != stored["layout"]:
         raise UserError(f"This run began with layout {stored['layout']}, not {layout}. Keep it, or give a new --out.")
-    if chosen.get("pace") and not stored and bundle.layout(layout).whitened:
+    if settings.pace not in (0, Settings.pace) and not stored and bundle.layout(layout).whitened:
         raise UserError(f"The layout {layout} finds its own step sizes. Leave out --pace, or give --layout segments.")
     if settings.pace and not (bundle.layout(layout).blocks[0].stride or bundle.layout(layout).whitened):
         raise UserError(f"The layout {layout} has one block, and a pace needs one for each tensor. Give --pace 0.")

@@ -16,8 +16,9 @@ SELECT round,
     sum(loss * rows) / sum(iif(loss IS NULL, 0.0, rows)), max(loss)
 FROM scores WHERE device != ? AND round BETWEEN ? AND ? GROUP BY round
 """
+# Without the rounding, two equal accuracies would differ by the error of their sums, and the loss would not decide.
 _GAINS = """
-SELECT total((new.accuracy - old.accuracy) * new.rows), total((old.loss - new.loss) * new.rows)
+SELECT round(total((new.accuracy - old.accuracy) * new.rows), 6), total((old.loss - new.loss) * new.rows)
 FROM scores AS new JOIN scores AS old USING (device) WHERE new.round = ? AND old.round = ? AND (device = ?) = ?
 """
 
