@@ -130,6 +130,9 @@ class _StandIn:
     def invalidate(self) -> None:
         self.round = -1
 
+    def rest(self) -> None:
+        """It has no trunk to free."""
+
     def train(self, data: Dataset, training: Training, seed: int, round: int, name: str) -> Trained:
         loss = (0.3 + 20 / (10 + round)) * self._random.uniform(0.7, 1.1)
         return Trained(self._random.standard_normal(self.layout.k, np.float32) * np.float32(1e-3), 0.8 * loss, loss)

@@ -31,7 +31,7 @@ def show_report(report: dict[str, Any], as_json: bool) -> None:
     up, down = (report["stages"]["training"][key] for key in ("bytes_up", "bytes_down"))
     if fedavg and up and down:
         times_up, times_down = (
-            f"{times:.1f}" if times >= 1 else f"{times:.2g}" for times in (fedavg / up, fedavg / down)
+            f"{times:.1f}" if times >= 0.1 else f"{times:.2g}" for times in (fedavg / up, fedavg / down)
         )
         console.print(f"FedAvg would have sent {times_up} times training's bytes up, {times_down} times down.")
     agreeing = sum(device["model_digest"] == report["model_digest"] for device in devices.values())

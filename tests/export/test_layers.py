@@ -26,7 +26,8 @@ SLOW = {"lstm", *stock["STOCK"]}
 
 def scores(module, x):
     output = module(x)
-    return getattr(output, "logits", output).movedim(-1, 1)
+    output = getattr(output, "logits", output)
+    return output if output.dim() == 4 else output.movedim(-1, 1)  # a mask's classes are first already
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in SPECIMENS])

@@ -7,7 +7,7 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-NOT_INSTALLED = ("tests/", "benchmarks/", "docs/", ".ci/")
+NOT_INSTALLED = ("tests/", "benchmarks/", "docs/", "examples/", ".ci/")
 
 
 @pytest.fixture(scope="module")

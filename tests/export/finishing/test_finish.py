@@ -92,7 +92,7 @@ def test_tied_weights_and_buffers_come_back_in_every_format(data_file, tmp_path)
     assert result.returncode == 0, result.stderr
     expected = module(torch.from_numpy(x)).detach().numpy()
     np.testing.assert_allclose(onnx_output(tmp_path / "all/model.onnx", x), expected, atol=1e-4)
-    np.testing.assert_allclose(run_pte((tmp_path / "all/model.pte").read_bytes(), x), expected, atol=1e-4)
+    np.testing.assert_allclose(run_pte((tmp_path / "all/model.pte").read_bytes(), [x]), expected, atol=1e-4)
 
 
 @pytest.mark.slow
@@ -109,4 +109,4 @@ def test_a_regression_takes_and_gives_its_own_units(tmp_path):
     expected = trained_model(tmp_path / "run")(x)
     np.testing.assert_allclose(expected.ravel(), y, rtol=0.02)
     np.testing.assert_allclose(onnx_output(tmp_path / "model.onnx", x), expected, rtol=1e-5)
-    np.testing.assert_allclose(run_pte((tmp_path / "model.pte").read_bytes(), x), expected, rtol=1e-5)
+    np.testing.assert_allclose(run_pte((tmp_path / "model.pte").read_bytes(), [x]), expected, rtol=1e-5)
