@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from ...core.errors import UserError
 from ...core.rows import Rows
+from ..tracing.modes import restoring_modes
 
 _SMALLEST_SIDE = 32  # of a matrix that is large enough to tell by
 _MOST_MATRICES = 16
@@ -85,17 +87,11 @@ def _largest_against_chance(matrix: Tensor) -> float:
 def find_head(module: nn.Module, x: Tensor) -> FoundHead | None:
     """The small, trainable Linear layer that is run once and gives the module's output, if there is one."""
     calls: list[tuple[nn.Module, Tensor]] = []
-    modes = {layer: layer.training for layer in module.modules()}
-    linear = (layer for layer in modes if isinstance(layer, nn.Linear))
-    hooks = [layer.register_forward_hook(lambda own, _, out: calls.append((own, out.clone()))) for layer in linear]
-    try:
-        with torch.no_grad():
-            output = module.eval()(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
-        for layer, mode in modes.items():
-            layer.training = mode
+    with ExitStack() as stack, torch.no_grad(), restoring_modes(module):
+        for layer in module.modules():
+            if isinstance(layer, nn.Linear):
+                stack.enter_context(layer.register_forward_hook(lambda own, _, out: calls.append((own, out.clone()))))
+        output = module.eval()(x)
     if not calls or not isinstance(head := calls[-1][0], nn.Linear) or sum(layer is head for layer, _ in calls) > 1:
         return None
     state = module.state_dict(keep_vars=True)

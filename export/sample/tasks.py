@@ -2,7 +2,6 @@
 
 import logging
 import math
-from contextlib import ExitStack
 from dataclasses import replace
 
 import torch
@@ -13,6 +12,7 @@ from ...core.rows import Binary, Columns, Rows
 from ...edge_client.data.csv.cells import is_number
 from ...edge_client.data.table import Table, first_not_binary, pieces, squeezed
 from ..calling import taking_rows
+from ..tracing.modes import restoring_modes
 from ..tracing.pure_module import Loss
 from .options import DataOptions
 
@@ -123,9 +123,7 @@ def _is_multi_label(table: Table, reading: DataOptions, *, own_loss: bool) -> bo
 
 def _ends_in_sigmoid(module: nn.Module, rows: Rows) -> bool:
     """Autograd's record shows it, whether it is a layer or a function."""
-    with ExitStack() as stack, torch.enable_grad(), taking_rows(module, rows):
-        for layer in module.modules():
-            stack.callback(setattr, layer, "training", layer.training)
+    with restoring_modes(module), torch.enable_grad(), taking_rows(module, rows):
         x = torch.full((2, *rows.shape), 1 if rows.inputs else 0, dtype=getattr(torch, rows.dtype))
         step = module.eval()(x).grad_fn
     while step and step.name().startswith(_RESHAPING):

@@ -14,6 +14,7 @@ from ...core.errors import UserError
 from ...core.rows import Input, Rows, packed
 from ...edge_client.data.inputs import NamedArrays
 from ..calling import parameters, taking_rows
+from ..tracing.modes import restoring_modes
 
 _TRIAL_ROWS = 5
 _MOST_FORMS = 32
@@ -90,9 +91,8 @@ def _try(module: nn.Module, rows: Rows) -> tuple[Rows, tuple[int, ...]]:
         place = given.data_ptr(), given.numel()
         return min((size for tokens, size in looked_up if (tokens.data_ptr(), tokens.numel()) == place), default=None)
 
-    with ExitStack() as stack, torch.no_grad(), taking_rows(module, rows):
+    with ExitStack() as stack, restoring_modes(module), torch.no_grad(), taking_rows(module, rows):
         for layer in module.modules():
-            stack.callback(setattr, layer, "training", layer.training)
             if isinstance(layer, nn.Embedding):
                 stack.enter_context(layer.register_forward_pre_hook(note))
         stack.enter_context(module.register_forward_pre_hook(lambda *call: named.update(call[2]), with_kwargs=True))

@@ -13,6 +13,7 @@ from ...core import manifest
 from ...core.errors import UserError
 from ...core.method.layout import ROLES
 from .layers import Noise, StandIns
+from .modes import restoring_modes
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
@@ -25,21 +26,18 @@ def _plainly(module: nn.Module, *, training: bool, fixed: Sequence[nn.Module] = 
 
     The `fixed` layers always act as in evaluation.
     """
-    modes = [(layer, layer.training) for layer in module.modules()]
     fast_path, fused = torch.backends.mha.get_fastpath_enabled(), torch._C._get_mkldnn_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
-    torch._C._set_mkldnn_enabled(fused and not any(isinstance(layer, nn.RNNBase) for layer, _ in modes))
-    module.train(training)
-    for layer in fixed:
-        layer.eval()
+    torch._C._set_mkldnn_enabled(fused and not any(isinstance(layer, nn.RNNBase) for layer in module.modules()))
     try:
-        with sdpa_kernel(SDPBackend.MATH):
+        with restoring_modes(module), sdpa_kernel(SDPBackend.MATH):
+            module.train(training)
+            for layer in fixed:
+                layer.eval()
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
         torch._C._set_mkldnn_enabled(fused)
-        for layer, was_training in modes:
-            layer.training = was_training
 
 
 def _is_fixed(layer: nn.Module, keep_statistics: bool) -> bool:
